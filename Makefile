@@ -1,0 +1,24 @@
+PYTHON ?= python3
+ARGS ?= routine=bmm_bf16 shapes=llama8b
+
+.PHONY: run test lint
+
+run: .venv/installed
+	.venv/bin/python -m sweep $(ARGS)
+
+test: .venv/installed-dev
+	.venv/bin/python -m pytest
+
+lint: .venv/installed-dev
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	.venv/bin/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	.venv/bin/python -m pip install --quiet --editable '.[dev]'
+	touch $@

@@ -1,0 +1,35 @@
+"""A user's plain function f(a, b) as a backend."""
+
+import inspect
+from collections.abc import Callable
+
+import torch
+
+from sweep.backends.protocol import Backend, Call, Config, Operands, Unsupported
+from sweep.formats import FORMATS
+from sweep.problem import Problem
+
+
+class FunctionBackend(Backend):
+    """Parameters called `out`, `bias` and `pdl` say what the function can do, and receive those values."""
+
+    def __init__(self, function: Callable) -> None:
+        self._function = function
+        # Functions written in C have no signature to read.
+        self._parameters = () if inspect.isbuiltin(function) else tuple(inspect.signature(function).parameters)
+        self.bias = "bias" in self._parameters
+        self.pdl = "pdl" in self._parameters
+        self.mixed_inputs = True
+
+    def check(self, problem: Problem, device: torch.device) -> None:
+        super().check(problem, device)
+        if "out" not in self._parameters and problem.out_dtype != FORMATS[problem.act_dtype].storage:
+            raise Unsupported(f"needs a parameter called `out` to be asked for {problem.out_dtype} output")
+
+    def prepare(self, problem: Problem, config: Config, operands: Operands) -> Call:
+        function, b = self._function, operands.b
+        extras = {"bias": operands.bias, "pdl": problem.pdl}
+        extras = {name: value for name, value in extras.items() if name in self._parameters}
+        if "out" in self._parameters:
+            return lambda a, out: function(a, b, out=out, **extras)
+        return lambda a, out: function(a, b, **extras)

@@ -1,0 +1,65 @@
+"""What a backend must do."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from sweep.problem import Problem
+
+if TYPE_CHECKING:
+    import torch
+
+Config = dict[str, Any]  # plain JSON values
+# Takes A and the output tensor. Fills the output, or returns a tensor of its own.
+Call = Callable[["torch.Tensor", "torch.Tensor"], "torch.Tensor | None"]
+
+
+class Unsupported(Exception):
+    """Raise this, from any method, with the reason why a problem or a config cannot run."""
+
+
+class Operands(NamedTuple):
+    """Logical shapes, with the strides of the layout. For `bmm`, all but the bias have a leading batch."""
+
+    a: torch.Tensor  # M×K
+    b: torch.Tensor  # K×N
+    bias: torch.Tensor | None  # N, in the output's type
+    out: torch.Tensor  # M×N, row-major
+
+
+class Backend(ABC):
+    """Only `prepare` is required. One instance serves every problem on a worker."""
+
+    # What `check` lets through. An option that a backend does not claim is refused, never dropped.
+    devices: tuple[str, ...] = ("cuda", "cpu")
+    bias = False
+    pdl = False
+    mixed_inputs = False
+
+    def check(self, problem: Problem, device: torch.device) -> None:
+        """Raise Unsupported if the problem cannot run. Nothing has been allocated yet."""
+        if device.type not in self.devices:
+            raise Unsupported(f"runs on {' or '.join(self.devices)} only")
+        if problem.bias and not self.bias:
+            raise Unsupported("takes no bias")
+        if problem.pdl and not self.pdl:
+            raise Unsupported("has no programmatic dependent launch")
+        if problem.act_dtype != problem.dtype and not self.mixed_inputs:
+            raise Unsupported("needs A and B in the same format")
+
+    def configs(self, problem: Problem, operands: Operands) -> Iterable[Config]:
+        """The default config, then the other tuning candidates. Untuned runs take the first and stop."""
+        return [{}]
+
+    def compile(self, problem: Problem, configs: list[Config], operands: Operands) -> None:  # noqa: B027
+        """Optionally build these configs side by side, before each is prepared."""
+
+    @abstractmethod
+    def prepare(self, problem: Problem, config: Config, operands: Operands) -> Call:
+        """Pack and plan, untimed, for this B and bias. A and the output come anew with each call."""
+
+    @property
+    def tunable(self) -> bool:
+        return type(self).configs is not Backend.configs

@@ -1,0 +1,89 @@
+"""The command line."""
+
+import argparse
+import os
+import re
+import sys
+import tempfile
+from pathlib import Path
+from typing import NoReturn
+
+from sweep.errors import SweepError, printable, unknown
+
+COMMANDS = ("report",)
+
+
+def main() -> NoReturn:
+    try:
+        status = _subcommand() if sys.argv[1:2] and sys.argv[1] in COMMANDS else _sweep()
+    except SweepError as error:
+        print(f"sweep: error: {printable(str(error))}", file=sys.stderr)
+        status = 1
+    except KeyboardInterrupt:
+        status = 130
+    except SystemExit as stop:
+        status = 1 if stop.code else 0  # argparse would say 2
+    sys.exit(status)
+
+
+def _subcommand() -> int:
+    parser = argparse.ArgumentParser(prog="sweep")
+    commands = parser.add_subparsers(required=True)
+    report = commands.add_parser("report", description="Print the summary of a finished, running or interrupted run.")
+    report.add_argument("run", type=Path, help="a run folder or its results.parquet")
+    report.add_argument("--all", action="store_true", help="list every shape and failure, however many")
+    arguments = parser.parse_args()
+
+    from sweep.report.summary import print_report
+
+    print_report(arguments.run, everything=arguments.all)
+    return 0
+
+
+def _sweep() -> int:
+    import hydra
+    from hydra.core.config_store import ConfigStore
+    from hydra.errors import HydraException
+    from omegaconf import DictConfig, OmegaConf
+    from omegaconf.errors import OmegaConfBaseException
+    from yaml import YAMLError
+
+    from sweep.config import CONF, Settings, read_settings
+    from sweep.hydra_errors import explain
+    from sweep.plan import Plan, make_plan
+    from sweep.schema import Schema, key_help
+
+    if sys.argv[1:2] and re.fullmatch(r"\w+", sys.argv[1]):
+        raise unknown("command", sys.argv[1], COMMANDS, "A sweep takes KEY=VALUE; see sweep --help.")
+    if any(re.fullmatch(r"shapes=(\[\s*\])?", argument) for argument in sys.argv):
+        raise SweepError("shapes is empty: give it at least one value.")  # Hydra would take it for "not given"
+    sweeps: list[tuple[Settings, Plan]] = []
+
+    # Hydra only composes. With -m, every job's input is therefore checked before the first one starts.
+    @hydra.main(config_path=str(CONF), config_name="config", version_base="1.3")
+    def collect(config: DictConfig) -> None:
+        settings = read_settings(config)
+        sweeps.append((settings, make_plan(settings)))
+
+    ConfigStore.instance().store("schema", Schema)
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # raise, rather than print and exit
+    with tempfile.TemporaryDirectory() as scratch:
+        OmegaConf.register_new_resolver("scratch", lambda: scratch, replace=True)
+        OmegaConf.register_new_resolver("key_help", key_help, replace=True)
+        try:
+            collect()
+        except (HydraException, OmegaConfBaseException, YAMLError, OSError, ValueError) as error:
+            raise explain(error) from error
+
+    status = 0
+    for settings, plan in sweeps:
+        # Imported late: --help and a refusal need neither Arrow nor rich.
+        if settings.keys.dry_run:
+            from sweep.report.dry_run import print_plan
+
+            print_plan(settings, plan)
+        else:
+            from sweep.run import run
+
+            status = max(status, run(settings, plan))
+    return status

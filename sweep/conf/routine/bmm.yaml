@@ -1,0 +1,2 @@
+bmm:
+  op: bmm

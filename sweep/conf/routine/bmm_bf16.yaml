@@ -1,0 +1,3 @@
+bmm_bf16:
+  op: bmm
+  dtype: bf16

@@ -1,0 +1,3 @@
+bmm_fp16:
+  op: bmm
+  dtype: fp16

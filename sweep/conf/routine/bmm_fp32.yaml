@@ -1,0 +1,3 @@
+bmm_fp32:
+  op: bmm
+  dtype: fp32

@@ -1,0 +1,3 @@
+bmm_tf32:
+  op: bmm
+  dtype: tf32

@@ -1,0 +1,3 @@
+mm_bf16:
+  op: mm
+  dtype: bf16

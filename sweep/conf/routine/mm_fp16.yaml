@@ -1,0 +1,3 @@
+mm_fp16:
+  op: mm
+  dtype: fp16

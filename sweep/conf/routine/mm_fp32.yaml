@@ -1,0 +1,3 @@
+mm_fp32:
+  op: mm
+  dtype: fp32

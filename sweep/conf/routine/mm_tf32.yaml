@@ -1,0 +1,3 @@
+mm_tf32:
+  op: mm
+  dtype: tf32

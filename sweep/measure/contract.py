@@ -1,0 +1,27 @@
+"""The accuracy contract: fp32 accumulation and reduction, and TF32 only when asked for by name."""
+
+import torch
+
+from sweep.formats import FORMATS
+
+_THREADS = torch.get_num_threads()
+_BLAS = torch.backends.cuda.preferred_blas_library() if torch.cuda.is_available() else None
+
+
+def torch_dtype(name: str) -> torch.dtype:
+    return getattr(torch, FORMATS[name].torch_name)
+
+
+def impose_contract(dtype: str) -> None:
+    """Sets torch's global switches. Called before each turn, so that nobody inherits what another contender set."""
+    torch.set_float32_matmul_precision("high" if dtype == "tf32" else "highest")
+    matmul = torch.backends.cuda.matmul
+    matmul.allow_bf16_reduced_precision_reduction = False
+    matmul.allow_fp16_reduced_precision_reduction = False
+    matmul.allow_fp16_accumulation = False
+    if torch.get_num_threads() != _THREADS:
+        torch.set_num_threads(_THREADS)
+    if torch.backends.mkldnn.enabled is False:
+        torch.backends.mkldnn.enabled = True  # type: ignore[assignment]
+    if _BLAS is not None and torch.backends.cuda.preferred_blas_library() != _BLAS:
+        torch.backends.cuda.preferred_blas_library(_BLAS)

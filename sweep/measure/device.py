@@ -1,0 +1,164 @@
+"""The hardware under test."""
+
+import functools
+import os
+import platform
+import re
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+
+import pynvml
+import torch
+
+from sweep.formats import FORMATS
+from sweep.measure.contract import impose_contract, torch_dtype
+from sweep.problem import Problem
+
+# Dense FLOP per clock on one SM, from NVIDIA's architecture papers: (16-bit, tf32, fp32).
+FLOP_PER_CLOCK = {(8, 0): (2048, 1024, 128), (9, 0): (4096, 2048, 256), (10, 0): (8192, 4096, 256)}
+
+
+class Device(ABC):
+    name: str
+    uuid: str | None = None
+    driver: str | None = None
+    cache_bytes: int  # the last level
+    bandwidth: float  # bytes a second
+    chunk: int  # elements that the reference and the checks handle at once
+    sample_s: float  # the length of one timing sample
+
+    def __init__(self, kind: str) -> None:
+        self.torch = torch.device(kind, 0) if kind == "cuda" else torch.device(kind)
+        self._rates: dict[str, float] = {}
+
+    @abstractmethod
+    def synchronize(self) -> None: ...
+
+    @abstractmethod
+    def free_bytes(self) -> int: ...
+
+    @abstractmethod
+    def release(self) -> None:
+        """Called between problems."""
+
+    def clock_mhz(self) -> int | None:
+        return None
+
+    def shared(self) -> bool | None:
+        """Whether another process is using the device."""
+        return None
+
+    def peak_flops(self, dtype: str) -> float:
+        """The best rate of a square product, grown until it takes long enough to time."""
+        if dtype not in self._rates:
+            impose_contract(dtype)
+            for size in (128, 256, 512, 1024, 2048, 4096, 8192):
+                x = torch.randn(size, size, device=self.torch).to(torch_dtype(dtype))
+                seconds = self._best_of_three(functools.partial(torch.mm, x, x.T))
+                if seconds > 0.005:
+                    break
+            self._rates[dtype] = 2 * size**3 / seconds
+        return self._rates[dtype]
+
+    def floor_s(self, problem: Problem) -> float:
+        return max(problem.flops / self.peak_flops(problem.dtype), problem.bytes / self.bandwidth)
+
+    def _best_of_three(self, work: Callable[[], object]) -> float:
+        def once() -> float:
+            self.synchronize()
+            start = time.perf_counter()
+            work()
+            self.synchronize()
+            return time.perf_counter() - start
+
+        return min(once() for _ in range(3))
+
+
+class Gpu(Device):
+    chunk = 2**25
+    sample_s = 600e-6
+
+    def __init__(self) -> None:
+        super().__init__("cuda")
+        if not torch.cuda.is_available():
+            visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+            raise RuntimeError(f"torch {torch.__version__} sees no CUDA GPU (CUDA_VISIBLE_DEVICES={visible})")
+        self._gpu = gpu = torch.cuda.get_device_properties(0)
+        self.name, self.uuid = gpu.name, f"GPU-{gpu.uuid}"
+        self.cache_bytes = gpu.L2_cache_size
+        self.bandwidth = 2 * gpu.memory_clock_rate * 1e3 * gpu.memory_bus_width / 8
+        self.capture_stream = torch.cuda.Stream()
+        self._evictor = torch.ones(2 * self.cache_bytes // 4, device=self.torch)
+        try:
+            pynvml.nvmlInit()
+            self._nvml = pynvml.nvmlDeviceGetHandleByUUID(self.uuid)
+            self.driver = pynvml.nvmlSystemGetDriverVersion()
+            self.clock_mhz(), self.shared()
+        except pynvml.NVMLError:  # MIG slices and some containers hide these; measuring does not need them
+            self._nvml = None
+
+    def synchronize(self) -> None:
+        torch.cuda.synchronize()
+
+    def evict(self) -> None:
+        """Fill L2 with other data. Reading leaves no dirty lines for the next kernel to write back."""
+        self._evictor.sum()
+
+    def free_bytes(self) -> int:
+        return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+
+    def release(self) -> None:
+        # Dead graphs' pools and odd-sized blocks pile up, but freeing them after every problem is slow.
+        if torch.cuda.memory_reserved() > self._gpu.total_memory / 4:
+            torch.cuda.empty_cache()
+
+    def clock_mhz(self) -> int | None:
+        return self._nvml and pynvml.nvmlDeviceGetClockInfo(self._nvml, pynvml.NVML_CLOCK_SM)
+
+    def shared(self) -> bool | None:
+        # Counted, not named: in a container NVML's process ids are the host's.
+        return self._nvml and len(pynvml.nvmlDeviceGetComputeRunningProcesses(self._nvml)) > 1
+
+    def peak_flops(self, dtype: str) -> float:
+        rates = FLOP_PER_CLOCK.get((self._gpu.major, self._gpu.minor))
+        if rates is None:
+            return super().peak_flops(dtype)
+        form = FORMATS[dtype]
+        rate = rates[0] if form.size == 2 else rates[1] if form.tensor_core else rates[2]
+        return rate * self._gpu.multi_processor_count * self._gpu.clock_rate * 1e3
+
+
+class Cpu(Device):
+    chunk = 2**20
+    sample_s = 4e-3
+
+    def __init__(self) -> None:
+        super().__init__("cpu")
+        model = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
+        threads = torch.get_num_threads()
+        self.name = f"{model[1] if model else platform.machine()} CPU, {threads} thread{'s' * (threads > 1)}"
+        sizes = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
+        self.cache_bytes = max((int(path.read_text().strip("K\n")) << 10 for path in sizes), default=32 << 20)
+        matrix = torch.ones(min(3 * self.cache_bytes, 1 << 30) // 4096, 1024)
+        self.bandwidth = matrix.nbytes / self._best_of_three(matrix.sum)
+
+    def synchronize(self) -> None:
+        pass
+
+    def free_bytes(self) -> int:
+        available = re.findall(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())
+        limit = Path("/sys/fs/cgroup/memory.max")
+        contained = limit.read_text().strip() if limit.exists() else "max"
+        return min(int(available[0]) << 10, 2**63 if contained == "max" else int(contained))
+
+    def release(self) -> None:
+        pass
+
+
+def open_device(kind: str) -> Device:
+    device = Gpu() if kind == "cuda" else Cpu()
+    if tag := os.environ.get("SWEEP_DEVICE_TAG"):
+        device.name += f" ({tag})"
+    return device

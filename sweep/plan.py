@@ -1,0 +1,84 @@
+"""Axes → problems, with duplicates merged."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+
+from sweep.config import Settings
+from sweep.errors import SweepError
+from sweep.formats import FORMATS
+from sweep.problem import Contender, Problem, Usage
+from sweep.shapes.transformer import Product
+
+MAX_CASES = 2_000_000
+
+Plan = dict[Problem, Usage]
+
+
+def make_plan(settings: Settings) -> Plan:
+    if (cases := _most_cases(settings)) > MAX_CASES:
+        raise SweepError(f"the plan has up to {cases:,} cases, and the limit is {MAX_CASES:,}. Split it into several.")
+    plan: Plan = {}
+    variants = itertools.product(settings.act_dtype, settings.out_dtype, settings.layout, settings.bias, settings.pdl)
+    for (routine, op, dtype), (act, out, layout, bias, pdl) in itertools.product(settings.routines, variants):
+        act = act or dtype
+        types = (op, dtype, act, out or FORMATS[act].storage, layout)
+        for model, tokens, tp, (label, calls, *sizes) in _products(settings, op):
+            problem = Problem._make((*types, *sizes, bias, pdl))
+            usage = Usage(routine, model, label, calls, tokens, tp)
+            plan[problem] = _merge(plan[problem], usage) if problem in plan else usage
+    return plan
+
+
+def contenders(tunable: Mapping[str, bool], autotune: tuple[bool, ...]) -> tuple[Contender, ...]:
+    """A backend with nothing to tune gets one row, whatever `autotune` says."""
+    return tuple(Contender(name, tuned) for name, can in tunable.items() for tuned in (autotune if can else (False,)))
+
+
+def likely_contenders(settings: Settings, device: str) -> tuple[Contender, ...]:
+    """Before any worker has loaded them, users' classes count as tunable."""
+    return contenders({s.name: s.tunable is not False for s in settings.backends_on(device)}, settings.autotune)
+
+
+def work_s(problem: Problem) -> float:
+    """One call on a data-centre GPU, roughly: enough to put the longest tasks first and to weigh progress."""
+    rate = 600e12 if FORMATS[problem.dtype].size == 2 else 300e12 if problem.dtype == "tf32" else 45e12
+    return max(problem.flops / rate, problem.bytes / 2.8e12)
+
+
+def _merge(first: Usage, second: Usage) -> Usage:
+    """Two layers of one forward pass add up their calls. Otherwise the first use of a shape names it."""
+    same_pass = first._replace(label="", calls=0) == second._replace(label="", calls=0)
+    if same_pass and second.label not in first.label.split("+"):
+        return first._replace(label=f"{first.label}+{second.label}", calls=first.calls + second.calls)
+    return first
+
+
+def _products(settings: Settings, op: str) -> Iterator[tuple[str | None, int | None, int | None, Product]]:
+    """(model, tokens, tp, product)."""
+    batches = settings.batch if op == "bmm" else (1,)
+    for model, tp, batch, tokens in itertools.product(settings.models, settings.tp, batches, settings.tokens):
+        products = model.projections(tokens, tp)
+        if op == "bmm":
+            products += [product for context in settings.context for product in model.attention(tokens, tp, context)]
+        for product in products:
+            yield model.name, tokens, tp, product._replace(batch=product.batch * batch)
+    for name, shapes in settings.written.items():
+        for given, m, n, k in shapes:
+            if op == "bmm" or given in (None, 1):
+                yield from ((None, None, None, Product(name, 1, b, m, n, k)) for b in ((given,) if given else batches))
+
+
+def _most_cases(settings: Settings) -> int:
+    """Counted without expanding anything, so before duplicates merge."""
+    passes = len(settings.models) * len(settings.tp) * len(settings.tokens)
+    written = sum(map(len, settings.written.values()))
+    shapes = {
+        "mm": 5 * passes + written,
+        "bmm": ((5 + 2 * len(settings.context)) * passes + written) * len(settings.batch),
+    }
+    variants = math.prod(
+        map(len, (settings.act_dtype, settings.out_dtype, settings.layout, settings.bias, settings.pdl))
+    )
+    rivals = len(likely_contenders(settings, "cpu" if settings.keys.device == "cpu" else "cuda"))
+    return sum(shapes[op] for _, op, _ in settings.routines) * variants * rivals

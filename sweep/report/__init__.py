@@ -1,0 +1,1 @@
+"""What the user sees. Results are read from the store only."""

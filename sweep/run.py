@@ -1,0 +1,78 @@
+"""One sweep: plan → tasks → measure → store → report."""
+
+import contextlib
+import signal
+from collections.abc import Iterator
+from pathlib import Path
+
+from sweep.config import Settings
+from sweep.outcome import FAILED
+from sweep.plan import Plan
+from sweep.recorder import Recorder
+from sweep.report.progress import Progress
+from sweep.report.summary import COLUMNS, print_summary
+from sweep.store.folder import RunFolder, new_folder, remove_if_unused
+from sweep.tasks.cluster import connect, in_ray_job
+
+
+def run(settings: Settings, plan: Plan) -> int:
+    """Returns the exit status."""
+    cluster = settings.keys.cluster
+    with (
+        _out_folder(settings.keys.out) as path,
+        RunFolder(path) as folder,
+        Progress() as progress,
+        connect(cluster.address),
+    ):
+        # These import Ray, which `connect` has to set up first.
+        from sweep.tasks.fleet import Fleet, choose_device
+        from sweep.tasks.scheduler import Scheduler
+        from sweep.tasks.worker import Worker
+
+        job = settings.job_on(choose_device(settings.keys.device, cluster.workers))
+        recorder = Recorder(settings, plan, job, folder, progress)
+        if (settings.keys.device, job.device) == ("auto", "cpu"):
+            recorder.note("No GPU was found, so this sweep runs on the CPU.")
+        with _stopping_between_writes(recorder), contextlib.suppress(KeyboardInterrupt):
+            Scheduler(Fleet(job, cluster.workers, Worker), recorder, cluster.wait_s).run()
+        folder.flush()  # before Ray is shut down, which may be slow when the cluster is going too
+        rows = recorder.planned_rows(COLUMNS)
+
+    if len(rows):
+        print_summary(rows, folder.results)
+    if recorder.stop_requested:
+        progress.note(f"Interrupted. The same command with out={folder.path} goes on from here.")
+        raise KeyboardInterrupt
+    statuses = set(rows["status"].unique().to_pylist())
+    return 0 if "ok" in statuses and statuses.isdisjoint(FAILED) else 3
+
+
+@contextlib.contextmanager
+def _out_folder(out: str | None) -> Iterator[Path]:
+    # Ray deletes a job's uploaded working folder when the job ends.
+    base = Path.home() if in_ray_job() and "working_dir_files" in Path.cwd().parts else Path()
+    if out:
+        yield base / Path(out).expanduser()
+        return
+    path = new_folder(base / "outputs")
+    try:
+        yield path
+    finally:
+        remove_if_unused(path)
+
+
+@contextlib.contextmanager
+def _stopping_between_writes(recorder: Recorder) -> Iterator[None]:
+    """The first Ctrl-C or SIGTERM stops the loop at its next turn; a second one stops it at once."""
+
+    def request_stop(*_: object) -> None:
+        if recorder.stop_requested:
+            raise KeyboardInterrupt
+        recorder.stop_requested = True
+
+    before = {number: signal.signal(number, request_stop) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

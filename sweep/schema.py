@@ -1,0 +1,103 @@
+"""The config's keys, as Hydra sees them. OmegaConf has no type for "one value or a list", so axes are Any here."""
+
+import dataclasses
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from sweep.job import Method
+
+DEFAULT_SHAPES = "llama8b"
+DEFAULT_TOKENS = (1, 4, 12, 16, 64, 200, 512, 1024, 3000, 4096)
+DEFAULT_MAX_CALL_S = {"cuda": 2.0, "cpu": 0.25}
+
+
+def key(default: Any, text: str) -> Any:
+    if isinstance(default, tuple):
+        return field(default_factory=lambda: list(default), metadata={"help": text})
+    return field(default=default, metadata={"help": text})
+
+
+@dataclass
+class Routine:
+    op: str
+    dtype: str | None = None
+
+
+@dataclass
+class ShapeSet:
+    """Either a transformer's sizes, or shapes written out."""
+
+    hidden: int | None = None
+    intermediate: int | None = None
+    heads: int | None = None
+    kv_heads: int | None = None
+    head_dim: int | None = None
+    vocab: int | None = None
+    layers: int | None = None
+    mnk: Any = None
+
+
+@dataclass
+class Cluster:
+    address: str | None = key(None, "a running Ray cluster, auto or HOST:PORT; default: a private local one")
+    workers: int | None = key(None, "default: one per GPU, or one per node on CPUs")
+    wait_s: float = key(120.0, "how long to wait for a worker while there is none")
+
+
+@dataclass
+class Timing:
+    interval: float = key(Method.interval, "stop sampling once each median is known to this share")
+    budget_s: float = key(Method.budget_s, "or after this long on one problem")
+
+
+@dataclass
+class Schema:
+    routine: dict[str, Routine] = field(default_factory=dict)
+    shapes: dict[str, ShapeSet] = field(default_factory=dict)
+    mnk: Any = key(None, f"shapes as MxNxK or BxMxNxK; with neither this nor shapes: {DEFAULT_SHAPES}")
+    tokens: Any = key(DEFAULT_TOKENS, "a model's token counts")
+    tp: Any = key(1, "a model's tensor-parallel degree")
+    context: Any = key(4096, "the KV cache's length in a model's attention products")
+    batch: Any = key(1, "the batch of bmm")
+    dtype: Any = key(None, "B's format: bf16 (default), fp16, fp32 (IEEE), tf32")
+    act_dtype: Any = key(None, "A's format; default: as dtype")
+    out_dtype: Any = key(None, "C's format: bf16, fp16, fp32; default: as dtype")
+    layout: Any = key("nt", "nt (B stored N×K, as in nn.Linear), nn, tn, tt")
+    bias: Any = key(False, "add a bias of length N")
+    pdl: Any = key(False, "programmatic dependent launch")
+    backend: Any = key("auto", "auto, torch, triton, FILE.py:NAME or package.module:NAME")
+    autotune: Any = key((False, True), "search the backend's configs")
+    device: str = key("auto", "auto, cuda, cpu")
+    cluster: Cluster = field(default_factory=Cluster)
+    timing: Timing = field(default_factory=Timing)
+    seed: int = key(Method.seed, "for the operands and the order of turns")
+    timeout_s: float = key(60.0, "limit for one call or one timing sample")
+    compile_timeout_s: float = key(600.0, "limit for loading a backend or building a kernel")
+    max_call_s: float | None = key(
+        None, "skip shapes that need longer for one call; default: 2 on a GPU, 0.25 on a CPU"
+    )
+    out: str | None = key(None, "the run folder; an existing one is resumed; default: a new one under outputs/")
+    retry_failed: bool = key(False, "when resuming, run the failed rows again")
+    rerun_stale: bool = key(False, "when resuming, replace rows from other code, versions or timing settings")
+    dry_run: bool = key(False, "print the plan and start nothing")
+
+
+def keys(node: Any = None, prefix: str = "") -> Iterator[tuple[str, Any, str]]:
+    """(dotted name, default, help) of every key but the config groups."""
+    node = node or Schema()
+    for each in dataclasses.fields(node):
+        value = getattr(node, each.name)
+        if dataclasses.is_dataclass(value):
+            yield from keys(value, f"{each.name}.")
+        elif each.metadata:
+            yield prefix + each.name, value, each.metadata["help"]
+
+
+def key_help() -> str:
+    lines = []
+    for name, default, text in keys():
+        shown = "" if default is None else f"; default: {default}".lower().replace(", ", ",")
+        lines += textwrap.wrap(text + shown, 80, initial_indent=f"  {name:19}", subsequent_indent=" " * 21)
+    return "\n".join(lines)

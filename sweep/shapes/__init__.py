@@ -1,0 +1,1 @@
+"""Where shapes come from: a model's sizes, or a list written out."""

@@ -1,0 +1,1 @@
+"""Run folders: the schema, durable writes, and what a resumed sweep may reuse."""

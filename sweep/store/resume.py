@@ -1,0 +1,63 @@
+"""Which of a plan's cases still have to run."""
+
+import json
+from pathlib import Path
+
+import pyarrow.compute as pc
+
+from sweep.errors import SweepError
+from sweep.job import Method, WorkerInfo
+from sweep.outcome import FAILED
+from sweep.problem import Contender, Problem, Task, Usage
+from sweep.store.read import scan
+from sweep.store.rows import method_text
+
+COLUMNS = ["device", "problem_id", "backend", "autotune", "status", "versions", "method"]
+
+
+def missing_tasks(
+    results: Path,
+    plan: dict[Problem, Usage],
+    contenders: tuple[Contender, ...],
+    worker: WorkerInfo,
+    method: Method,
+    retry_failed: bool = False,
+    rerun_stale: bool = False,
+) -> list[Task]:
+    """For one device model. Raises if a stored row would be reused although it was measured differently."""
+    again = {"skipped", *(FAILED if retry_failed else ())}  # a skip costs nothing, and its limit may have been raised
+    done: dict[Contender, set[str]] = {contender: set() for contender in contenders}
+    stale: dict[str, tuple[str, ...]] = {}
+    current_method = method_text(method)
+    for piece in scan(results, "results", COLUMNS):
+        rows = (
+            piece.filter(pc.field("device") == worker.device).group_by(COLUMNS[2:]).aggregate([("problem_id", "list")])
+        )
+        for row in rows.to_pylist():
+            contender = Contender(row["backend"], row["autotune"])
+            if contender not in done or row["status"] in again:
+                continue
+            current = worker.backends[contender.backend].versions
+            if (row["versions"], row["method"]) == (current, current_method):
+                done[contender].update(row["problem_id_list"])
+            elif not rerun_stale:
+                changes = differences(row["versions"], current) + differences(row["method"], current_method)
+                stale |= dict.fromkeys(row["problem_id_list"], (contender.backend, *changes))
+
+    tasks = []
+    for problem, usage in plan.items():
+        problem_id = problem.id
+        if problem_id in stale:
+            backend, *changes = stale[problem_id]
+            raise SweepError(
+                f"{results.parent} holds rows of {backend} that were measured differently: {', '.join(changes)}. "
+                "Choose another out to keep them, or add rerun_stale=true to replace them."
+            )
+        if missing := tuple(contender for contender in contenders if problem_id not in done[contender]):
+            tasks.append(Task(problem, usage, missing))
+    return tasks
+
+
+def differences(old_json: str, new_json: str) -> list[str]:
+    old, new = json.loads(old_json), json.loads(new_json)
+    return [f"{key} {old.get(key)} → {new.get(key)}" for key in old | new if old.get(key) != new.get(key)]

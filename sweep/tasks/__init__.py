@@ -1,0 +1,1 @@
+"""Ray: the cluster, the scheduler, and the workers that own the GPUs."""

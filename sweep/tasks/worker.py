@@ -1,0 +1,102 @@
+"""The Ray actor that owns one GPU.
+
+It never touches the device itself: a child process does. So a dead child is a kernel's doing and has a culprit, while a
+dead actor is the cluster's doing and blames nobody.
+"""
+
+import getpass
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from sweep.errors import SweepError
+from sweep.job import Job, Phase, Suspect, WorkerInfo
+from sweep.outcome import Outcome, Verdict
+from sweep.problem import Task
+from sweep.tasks.process import Fault, MeasuringProcess
+
+
+class WorkerUnfit(SweepError):
+    """The worker cannot measure anything."""
+
+
+def node_cache() -> Path:
+    """For compiled kernels. Home folders are often on a network, where many nodes' locks crawl or fail."""
+    path = Path(os.environ.get("SWEEP_CACHE_DIR") or Path(tempfile.gettempdir(), f"sweep-{getpass.getuser()}"))
+    path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if path.stat().st_uid != os.getuid():  # code is loaded from it
+        raise WorkerUnfit(f"the cache folder {path} belongs to another user; set SWEEP_CACHE_DIR")
+    return path
+
+
+class Worker:
+    def __init__(self, job: Job, sharing: int) -> None:
+        """`sharing` is the number of workers on this node, which divide its cores."""
+        self._job, self._sharing = job, sharing
+        self._process: MeasuringProcess | None = None
+        self._unloadable: dict[Suspect, Verdict] = {}
+        self._log: list[str] = []
+
+    def start(self) -> WorkerInfo:
+        info = self._ask(None)
+        if isinstance(info, Verdict):
+            raise WorkerUnfit(info.reason)
+        return info
+
+    def run(self, task: Task) -> Outcome:
+        answer = self._ask(task)
+        outcome = Outcome.all(task.contenders, answer) if isinstance(answer, Verdict) else answer
+        outcome.log, self._log = "".join(self._log), []
+        return outcome
+
+    def retire(self) -> None:
+        """Let go of the device's memory, but keep holding it in Ray so that it is not handed out again."""
+        if self._process:
+            self._process.kill()
+
+    def ping(self) -> None:
+        """Returns once Ray has found the worker a place."""
+
+    def activity(self) -> str | None:
+        """What the worker is busy with. Answered on a thread of its own."""
+        suspect, phase = self._process.step if self._process else (None, Phase.LOAD)
+        return f"{suspect.backend} is {phase.value}" if suspect else None
+
+    def _ask(self, task: Task | None) -> Any:
+        """Ask again after each fault, without its culprit. Returns a Verdict if nobody can be left out."""
+        verdicts = dict(self._unloadable)
+        forgiven: set[Suspect | None] = set()
+        while True:
+            process = self._living_process()
+            try:
+                return process.ask((task, verdicts))
+            except Fault as fault:
+                # A kill from outside, or a fault between contenders, counts only if it happens twice.
+                if (fault.from_outside or not fault.suspect) and fault.suspect not in forgiven:
+                    forgiven.add(fault.suspect)
+                elif not fault.suspect or fault.suspect in verdicts:
+                    return fault.verdict._replace(reason=f"outside any contender: {fault.verdict.reason}")
+                else:
+                    verdicts[fault.suspect] = fault.verdict
+                    if fault.phase is Phase.LOAD:
+                        self._unloadable[fault.suspect] = fault.verdict
+            finally:
+                self._log.append(process.take_output())
+
+    def _living_process(self) -> MeasuringProcess:
+        if self._process and self._process.alive:
+            return self._process
+        cache = node_cache()
+        cores = max(1, len(os.sched_getaffinity(0)) // self._sharing)
+        caches = {"TRITON_CACHE_DIR": "triton", "TORCHINDUCTOR_CACHE_DIR": "inductor"}
+        environment = {name: os.environ.get(name, str(cache / folder)) for name, folder in caches.items()}
+        environment["OMP_NUM_THREADS"] = str(cores)
+        if self._job.device == "cpu":
+            environment["CUDA_VISIBLE_DEVICES"] = ""
+        self._process = MeasuringProcess(self._job, cache, environment)
+        try:
+            self._process.ask((self._job, cache / "code"))
+        except Fault as fault:
+            raise WorkerUnfit(f"cannot open the device: {fault.verdict.reason}") from None
+        return self._process
