@@ -1,8 +1,33 @@
-"""Which configs suit a product on a card."""
+"""Which configs suit a product on a card, best guess first. The rules and constants come from an H100."""
 
+import dataclasses
 import functools
+from collections.abc import Iterable, Iterator
 
 from sweep.kernels.config import Card, Gemm, KernelConfig
+
+MOST_CANDIDATES = 8
+# (block_m, block_n, block_k for 16-bit inputs, warps, stages)
+TMA_TILES = (
+    (16, 64, 256, 4, 5),
+    (32, 64, 256, 4, 4),
+    (32, 128, 128, 4, 5),
+    (64, 64, 128, 4, 6),
+    (64, 128, 128, 4, 4),
+    (64, 256, 64, 4, 5),
+    (128, 128, 64, 4, 6),
+    (128, 256, 64, 8, 4),
+)
+SHORT_K_TMA_TILES = ((64, 64, 64, 4, 3), (128, 128, 64, 4, 3), (128, 256, 64, 8, 3))
+POINTER_TILES = (
+    (16, 64, 128, 4, 6),
+    (32, 64, 128, 4, 4),
+    (64, 64, 128, 4, 4),
+    (128, 128, 64, 4, 3),
+    (256, 128, 64, 8, 3),
+)
+# For scalar loads or scalar arithmetic, where a thread's addresses and operands compete for its registers.
+SMALL_TILES = ((16, 32, 64, 4, 3), (32, 32, 64, 4, 3), (64, 64, 32, 4, 3), (128, 64, 32, 4, 3), (128, 128, 32, 8, 3))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -11,9 +36,95 @@ def default_config(gemm: Gemm, card: Card) -> KernelConfig:
 
 
 def candidates(gemm: Gemm, card: Card) -> list[KernelConfig]:
-    if gemm.m <= 16:
-        options = [KernelConfig("few", 16, 32, 256, 4, 4), KernelConfig("few", 16, 64, 128, 4, 6)]
+    streaming = list(_fitted(_streaming(gemm, card), gemm, card))
+    tiled = sorted(_fitted(_tiled(gemm, card), gemm, card), key=lambda config: _estimate_us(config, gemm, card))
+    return list(dict.fromkeys(streaming + tiled))[:MOST_CANDIDATES]
+
+
+def _fitted(configs: Iterable[KernelConfig], gemm: Gemm, card: Card) -> Iterator[KernelConfig]:
+    """Keep the bytes of a K block the same for wider types, and shorten the pipeline on cards with less memory."""
+    for config in configs:
+        config = dataclasses.replace(config, block_k=max(16 * config.slices, config.block_k * 2 // gemm.size))
+        while config.stages > 2 and config.shared_bytes(gemm) > card.shared_bytes:
+            config = dataclasses.replace(config, stages=config.stages - 1)
+        if not config.broken_rule(gemm, card):
+            yield config
+
+
+def _tiles(gemm: Gemm, block_m: int, block_n: int) -> int:
+    return gemm.batch * -(-gemm.m // block_m) * -(-gemm.n // block_n)
+
+
+def _split_to_fill(tiles: int, programs: int, blocks: int) -> int:
+    """The largest power of two that makes at most `programs`, each with two K blocks or more."""
+    return 1 << max(1, min(programs // tiles, blocks // 2, 64)).bit_length() - 1
+
+
+def _streaming(gemm: Gemm, card: Card) -> Iterator[KernelConfig]:
+    """Up to 16 tokens the time is that of reading the weights, so what counts is bytes in flight on every SM."""
+    if gemm.m > 16 or not gemm.wide_loads:
+        return
+    rows, depth = (8 if gemm.m <= 8 else 16), gemm.k * gemm.size // 2
+    exact_rows = 1 << (gemm.m - 1).bit_length()
+    if gemm.k_major and depth >= 1024 and gemm.m <= (16 if gemm.ieee else 2) and _tiles(gemm, 16, 4) >= card.sms:
+        if gemm.m == 1 and depth >= 2048:
+            yield KernelConfig("vector", 1, 4, 2048, 4, 1)
+            yield KernelConfig("vector", 1, 2, 2048, 8, 1)
+        yield KernelConfig("vector", exact_rows, 4, 1024, 4, 1)
+        yield KernelConfig("vector", exact_rows, 8, 1024, 4, 1)
+    if gemm.ieee:
+        return
+    if depth <= 256:
+        yield from (KernelConfig("few", rows, *tile) for tile in ((64, 64, 4, 2), (16, 128, 1, 2), (32, 128, 2, 2)))
+        return
+    if 2 * _tiles(gemm, rows, 16) < card.sms + 32:  # too narrow to occupy the card without splitting K
+        for block_n, block_k, warps in ((64, 64, 4), (16, 256, 1), (32, 128, 2)):
+            split = _split_to_fill(_tiles(gemm, rows, block_n), 2 * card.sms, depth // block_k)
+            yield KernelConfig("few", rows, block_n, block_k, warps, 4, split)
+    wide = [KernelConfig("few", rows, 64, 128, 4, 6), KernelConfig("few", rows, 64, 256, 4, 3)]
+    if not gemm.k_major:  # rows of B run along N, so a narrow tile would read 32 bytes of each
+        yield from wide
+    if rows == 8:
+        yield KernelConfig("few", 8, 16, 256, 4, 4, slices=4)
+        yield KernelConfig("few", 8, 16, 256, 2, 4, slices=2)
+        yield KernelConfig("few", 8, 16, 512, 4, 3, slices=4)
+        yield KernelConfig("few", 8, 8, 1024, 4, 3, slices=4)
     else:
-        options = [KernelConfig("many", 128, 256, 64, 8, 4), KernelConfig("many", 128, 128, 64, 4, 5)]
-    options.append(KernelConfig("few", 64, 64, 32, 4, 3))
-    return [config for config in options if not config.broken_rule(gemm, card)]
+        # A narrow tile reads as much of A as of B, which pays only while all of them run at once.
+        if _tiles(gemm, 16, 16) > 2 * card.sms:
+            yield from wide
+        yield KernelConfig("few", 16, 16, 512, 2, 3)
+        yield KernelConfig("few", 16, 32, 128, 4, 8)
+        yield KernelConfig("few", 16, 32, 512, 4, 3, slices=4)
+    yield from wide
+
+
+def _tiled(gemm: Gemm, card: Card) -> Iterator[KernelConfig]:
+    # The matrix units take 32-bit operands only along K; any other layout is transposed through more shared memory.
+    matrix_units = not gemm.ieee and (gemm.size == 2 or gemm.k_major)
+    short = gemm.k * gemm.size <= 512
+    menu: list[tuple[str, tuple[int, ...]]] = []
+    if matrix_units and gemm.suits_tma and card.arch >= 90:
+        menu += [("many", tile) for tile in (SHORT_K_TMA_TILES if short else TMA_TILES)]
+    if matrix_units and gemm.wide_loads:
+        menu += [("few", (*tile[:2], 64, tile[3], 2) if short else tile) for tile in POINTER_TILES]
+    for kernel, (block_m, block_n, block_k, warps, stages) in menu or [("few", tile) for tile in SMALL_TILES]:
+        most = _split_to_fill(_tiles(gemm, block_m, block_n), card.sms, gemm.k * gemm.size // (2 * block_k))
+        for split in {1, most}:
+            yield KernelConfig(kernel, block_m, block_n, block_k, warps, stages, split)
+
+
+def _estimate_us(config: KernelConfig, gemm: Gemm, card: Card) -> float:
+    """Waves of tiles, each as slow as its arithmetic or its reads from L2. Only the order matters."""
+    block_m, block_n, split = config.block_m, config.block_n, config.split_k
+    depth = -(-gemm.k // (config.block_k * split)) * config.block_k
+    sm_flop_per_us = 0.2e6 if gemm.ieee else 13e6 / gemm.size
+    # Small tiles fetch their operands from shared memory more often for the same arithmetic.
+    arithmetic = 2 * block_m * block_n * depth / sm_flop_per_us * (1 + 12 / block_m + 12 / block_n)
+    reading = (block_m + block_n) * depth * gemm.size / 96e3
+    storing = 0.4 + block_m * block_n / 40e3
+    tile = (max(arithmetic, reading) + storing) * (1 if config.kernel == "many" else 1.3)
+    waves = -(-_tiles(gemm, block_m, block_n) * split // card.sms)
+    from_dram = gemm.batch * gemm.k * gemm.n * gemm.size / 3e6
+    adding = 3 + 8 * gemm.batch * gemm.m * gemm.n * split / 3.5e6 if split > 1 else 0
+    return (from_dram**4 + (waves * tile) ** 4) ** 0.25 + adding  # a soft maximum: the two overlap, but not fully

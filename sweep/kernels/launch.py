@@ -15,6 +15,7 @@ from sweep.kernels.config import Card, Gemm, KernelConfig
 from sweep.kernels.few_tokens import few_tokens
 from sweep.kernels.many_tokens import many_tokens
 from sweep.kernels.sum_slices import sum_slices
+from sweep.kernels.vector import vector
 
 DTYPES = (torch.bfloat16, torch.float16, torch.float32)
 MAX_SIZE = 2**31 - 2**11  # indices are 32-bit, with room for a last ragged block; offsets are 64-bit
@@ -81,10 +82,20 @@ def card_of(device: torch.device) -> Card:
 
 
 def describe(a: Tensor, b: Tensor, out: Tensor, tf32: bool) -> Gemm:
-    aligned = out.stride(-1) == 1 and all(map(_suits_tma, (a, b, out)))
-    batch = a.shape[0] if a.ndim == 3 else 1
-    ieee = a.dtype == torch.float32 and not tf32
-    return Gemm(batch, a.shape[-2], b.shape[-1], a.shape[-1], a.element_size(), out.element_size(), ieee, aligned)
+    size = a.element_size()
+    return Gemm(
+        batch=a.shape[0] if a.ndim == 3 else 1,
+        m=a.shape[-2],
+        n=b.shape[-1],
+        k=a.shape[-1],
+        size=size,
+        out_size=out.element_size(),
+        ieee=size == 4 and not tf32,
+        k_major=a.stride(-1) == b.stride(-2) == 1,
+        # Triton notes only whether an integer argument is a multiple of 16.
+        wide_loads=a.shape[-1] % 16 == 0 and _rows_aligned(a, 16) and _rows_aligned(b, 16),
+        suits_tma=out.stride(-1) == 1 and all(_rows_aligned(x, 16 // x.element_size()) for x in (a, b, out)),
+    )
 
 
 def _strides(x: Tensor) -> tuple[int, int, int]:
@@ -92,19 +103,18 @@ def _strides(x: Tensor) -> tuple[int, int, int]:
     return x.stride(0) if x.ndim == 3 and x.shape[0] > 1 else 0, x.stride(-2), x.stride(-1)
 
 
-def _suits_tma(x: Tensor) -> bool:
-    *batch, row, column = x.stride()
-    outer = [*batch, row if column == 1 else column]
-    whole = all(stride > 0 and stride * x.element_size() % 16 == 0 for stride in outer)
-    return 1 in (row, column) and whole and x.data_ptr() % 16 == 0
+def _rows_aligned(x: Tensor, elements: int) -> bool:
+    """Whether one of the matrix's dimensions is contiguous, and its other strides are multiples of `elements`."""
+    batch, row, column = _strides(x)
+    outer = [row if column == 1 else column, *[batch] * (x.ndim == 3 and x.shape[0] > 1)]
+    return 1 in (row, column) and x.data_ptr() % 16 == 0 and all(stride and stride % elements == 0 for stride in outer)
 
 
 def _descriptor(x: Tensor, rows: int, columns: int) -> TensorDescriptor:
-    if x.ndim == 2:
-        x = x.unsqueeze(0)
-    if x.stride(2) != 1:
+    if x.stride(-1) != 1:
         x, rows, columns = x.mT, columns, rows
-    return TensorDescriptor(x, list(x.shape), list(x.stride()), [1, rows, columns])
+    batch, row, _ = _strides(x)
+    return TensorDescriptor(x, [1, *x.shape][-3:], [batch or row * x.shape[-2], row, 1], [1, rows, columns])
 
 
 def launches(
@@ -152,14 +162,14 @@ def _product(
     tiles = batch * split * tiles_m * tiles_n
     options |= {"BLOCK_M": block_m, "BLOCK_N": block_n, "BLOCK_K": block_k}
     options |= {"num_warps": config.warps, "num_stages": config.stages}
-    if config.kernel == "few":
-        options |= {
-            "ONE_ROW": tiles_m == 1,
-            "M_MULTIPLE": 8 if a.stride(-2) == 1 and m % 8 == 0 else 1,
-            "WHOLE_K": steps * split * block_k == k,
-        }
-        strides = _strides(a), _strides(b), _strides(c)
-        return Launch(few_tokens, tiles, (a, b, bias, c, m, n, k, *strides, tiles_m, tiles_n, split, steps), options)
+    if config.kernel != "many":
+        options |= {"ONE_ROW": tiles_m == 1, "WHOLE_K": steps * split * block_k == k}
+        common = (a, b, bias, c, m, n, k, _strides(a), _strides(b), _strides(c), tiles_m, tiles_n)
+        if config.kernel == "vector":
+            del options["PRECISION"]
+            return Launch(vector, tiles, (*common, steps), options)
+        options |= {"SLICES": config.slices, "M_MULTIPLE": 8 if a.stride(-2) == 1 and m % 8 == 0 else 1}
+        return Launch(few_tokens, tiles, (*common, split, steps), options)
 
     options |= {"A_TRANSPOSED": a.stride(-1) != 1, "B_TRANSPOSED": b.stride(-1) != 1}
     tensors = _descriptor(a, block_m, block_k), _descriptor(b, block_k, block_n), bias

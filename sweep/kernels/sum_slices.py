@@ -13,7 +13,7 @@ def sum_slices(
     c: tl.tensor,
     m: tl.tensor,
     n: tl.tensor,
-    c_strides: tuple,
+    c_strides: tl.tuple,
     split: tl.tensor,
     SLICES: tl.constexpr,
     BLOCK: tl.constexpr,

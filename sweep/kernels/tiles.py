@@ -6,7 +6,7 @@ from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 
 @triton.jit
-def locate(index: tl.tensor, tiles_m: tl.tensor, tiles_n: tl.tensor, ONE_ROW: tl.constexpr) -> tuple:
+def locate(index: tl.tensor, tiles_m: tl.tensor, tiles_n: tl.tensor, ONE_ROW: tl.constexpr) -> tl.tuple:
     """Tile number → (plane, tile row, tile column). A plane is one K slice of one batch entry."""
     if ONE_ROW:
         # Integer divisions are a measurable part of a 13 µs kernel.

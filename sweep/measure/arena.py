@@ -45,6 +45,7 @@ class Damaged(Exception):
 class Arena:
     def __init__(self, problem: Problem, device: Device, blame: Blame, seed: int, watchful: bool = False) -> None:
         self._problem, self._device, self._blame, self._watchful = problem, device, blame, watchful
+        self._arithmetic_s = problem.flops / device.peak_flops(problem.dtype)
         self._probe = Workspace(problem, device, 1, seed, exact=True)
         self.workspace = Workspace(problem, device, copies_needed(problem, device), seed)
         self._references = {space: Reference(space, device.chunk) for space in (self._probe, self.workspace)}
@@ -67,6 +68,7 @@ class Arena:
         if entry.timer and not self.failed(entry):
             with self._turn(entry, Phase.RUN):
                 value = entry.timer.sample()
+                self._device.rest(entry.timer.count * value / 1e6, entry.timer.count * self._arithmetic_s)
             if self._watchful:
                 self._inspect(entry, self.workspace)
         return None if self.failed(entry) else value

@@ -18,6 +18,7 @@ from sweep.problem import Problem
 
 # Dense FLOP per clock on one SM, from NVIDIA's architecture papers: (16-bit, tf32, fp32).
 FLOP_PER_CLOCK = {(8, 0): (2048, 1024, 128), (9, 0): (4096, 2048, 256), (10, 0): (8192, 4096, 256)}
+SETTLE_S = 0.3
 
 
 class Device(ABC):
@@ -42,6 +43,12 @@ class Device(ABC):
     @abstractmethod
     def release(self) -> None:
         """Called between problems."""
+
+    def rest(self, busy_s: float, arithmetic_s: float) -> None:  # noqa: B027
+        """Called after a sample, with its length and the least time that its arithmetic takes."""
+
+    def settle(self) -> None:  # noqa: B027
+        """Called before the timed rounds."""
 
     def clock_mhz(self) -> int | None:
         return None
@@ -95,7 +102,9 @@ class Gpu(Device):
             pynvml.nvmlInit()
             self._nvml = pynvml.nvmlDeviceGetHandleByUUID(self.uuid)
             self.driver = pynvml.nvmlSystemGetDriverVersion()
-            self.clock_mhz(), self.shared()
+            self.settle()
+            self.clock_mhz()
+            self.shared()
         except pynvml.NVMLError:  # MIG slices and some containers hide these; measuring does not need them
             self._nvml = None
 
@@ -113,6 +122,19 @@ class Gpu(Device):
         # Dead graphs' pools and odd-sized blocks pile up, but freeing them after every problem is slow.
         if torch.cuda.memory_reserved() > self._gpu.total_memory / 4:
             torch.cuda.empty_cache()
+
+    def rest(self, busy_s: float, arithmetic_s: float) -> None:
+        # Busy half of the time, an H100 stays under its power limit and keeps its clock; flat out it loses 12%.
+        pause = min(busy_s, 2 * arithmetic_s)
+        if pause > 100e-6:  # the gap between two samples is about this long anyway
+            time.sleep(pause)
+
+    def settle(self) -> None:
+        deadline = time.monotonic() + SETTLE_S
+        while self._nvml and time.monotonic() < deadline:
+            if not pynvml.nvmlDeviceGetCurrentClocksEventReasons(self._nvml) & pynvml.nvmlClocksEventReasonSwPowerCap:
+                break
+            time.sleep(0.01)
 
     def clock_mhz(self) -> int | None:
         return self._nvml and pynvml.nvmlDeviceGetClockInfo(self._nvml, pynvml.NVML_CLOCK_SM)

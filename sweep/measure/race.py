@@ -91,6 +91,7 @@ class Race:
                     finalists[name].append(best)
 
         field = list(itertools.chain(*finalists.values()))
+        self._device.settle()
         timed = dict(zip(field, interleave(field, arena.sample, self._job.method), strict=True))
         clock, shared = self._device.clock_mhz(), self._device.shared()
         arena.recheck(field)

@@ -129,7 +129,7 @@ def _ensure_local_node(address: str, own_ip: str, stack: contextlib.ExitStack) -
     from ray._private.node import Node
     from ray._private.parameter import RayParams
     from ray._private.services import find_node_ids
-    from ray._raylet import GcsClient
+    from ray._raylet import GcsClient  # type: ignore[attr-defined]
 
     ensure_token_if_auth_enabled(create_token_if_missing=False)
     members = {node.hex() for node in GcsClient(address=address).get_all_node_info(timeout=CONNECT_S)}

@@ -1,0 +1,116 @@
+import functools
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pyarrow.parquet as pq
+
+from sweep.formats import FORMATS
+from sweep.job import BackendInfo, Job, Method, WorkerInfo
+from sweep.outcome import Outcome, Result
+from sweep.problem import Contender, Problem, Task, Usage
+
+ROOT = Path(__file__).parents[1]
+USAGE = Usage("mm", None, "mnk", 1, None, None)
+QUICK = Method(budget_s=0.01)
+
+
+def problem(m=24, n=40, k=256, dtype="bf16", out=None, layout="nt", batch=None, bias=False, pdl=False):
+    op = "bmm" if batch else "mm"
+    return Problem(op, dtype, dtype, out or FORMATS[dtype].storage, layout, batch or 1, m, n, k, bias, pdl)
+
+
+@functools.cache
+def opened(kind):
+    from sweep.measure.device import open_device
+
+    device = open_device(kind)
+    if kind == "cpu":  # few copies and short samples: these tests are about verdicts, not times
+        device.cache_bytes, device.sample_s = 1 << 16, 1e-4
+    return device
+
+
+def race(device, what, tuned=(), max_call_s=10, **backends):
+    """Runs the real measuring loop in this process, starting again after a spoiled race as a worker does."""
+    from sweep.backends import Backend
+    from sweep.backends.function import FunctionBackend
+    from sweep.measure.blame import Blame, Spoiled
+    from sweep.measure.race import Race
+
+    loaded = {name: b if isinstance(b, Backend) else FunctionBackend(b) for name, b in backends.items()}
+    task = Task(what, USAGE, (*(Contender(name, False) for name in loaded), *(Contender(name, True) for name in tuned)))
+    job, verdicts = Job(device.torch.type, (), QUICK, 60, 600, max_call_s), {}
+    while True:
+        try:
+            return Race(task, job, device, loaded, Blame(device, lambda *_: None, dict(verdicts))).run()
+        except Spoiled as spoiled:
+            assert spoiled.suspect not in verdicts
+            verdicts[spoiled.suspect] = spoiled.verdict
+
+
+def untuned(outcome):
+    return {contender.backend: result for contender, result in outcome.results.items() if not contender.autotune}
+
+
+def worker_info(device="Card", backends=("torch", "triton"), versions='{"torch": "1"}'):
+    return WorkerInfo(device, None, "host", None, 3000.0, {name: BackendInfo(False, versions) for name in backends})
+
+
+def made_up(what, results, worker=None, usage=USAGE, method=QUICK, timer="graph"):
+    """Rows as a worker would give them. `results` maps a backend or a Contender to its samples or its Verdict."""
+    from sweep.store.rows import to_rows
+
+    outcome = Outcome({}, peak_tflops=1000.0)
+    for who, what_became in results.items():
+        timed = isinstance(what_became, list)
+        result = Result("{}", None, 0.5, what_became, timer, "cold") if timed else Result(None, what_became)
+        outcome.results[who if isinstance(who, Contender) else Contender(who, False)] = result
+    worker = worker or worker_info(backends=[contender.backend for contender in outcome.results])
+    return to_rows(Task(what, usage, tuple(outcome.results)), outcome, worker, method)[0]
+
+
+def environment(**changes):
+    paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    return os.environ | {"PYTHONPATH": paths, "COLUMNS": "120"} | changes
+
+
+def start(*arguments, cwd, env=None, prefix=()):
+    return subprocess.Popen(
+        [*prefix, sys.executable, "-m", "sweep", *map(str, arguments)],
+        cwd=cwd,
+        env=environment(**env or {}),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+
+
+def finish(process, timeout=300):
+    try:
+        out, err = process.communicate(timeout=timeout)
+    finally:
+        process.kill()
+    return subprocess.CompletedProcess(process.args, process.returncode, out, err)
+
+
+def sweep(*arguments, cwd, **options):
+    return finish(start(*arguments, cwd=cwd, **options))
+
+
+def rows(folder, table="results"):
+    return pq.read_table(Path(folder, f"{table}.parquet")).to_pylist()
+
+
+def shapes(count, first=1):
+    return "mnk=[" + ",".join(f"{m}x16x32" for m in range(first, first + count)) + "]"
+
+
+def wait_until(condition, timeout=120):
+    deadline = time.monotonic() + timeout
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)
+    return found

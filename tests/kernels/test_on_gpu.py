@@ -1,0 +1,92 @@
+import pytest
+import torch
+
+from sweep.backends.triton_matmul import TritonBackend
+from sweep.kernels import KernelConfig, matmul
+from sweep.problem import Contender
+from tests.helpers import opened, problem, race
+
+pytestmark = pytest.mark.gpu
+
+# batch, m, n, k: one for each kernel and each way of being ragged
+SIZES = [
+    (None, 1, 2050, 4112),
+    (2, 7, 1000, 1040),
+    (None, 16, 96, 8192),
+    (3, 136, 520, 328),
+    (None, 131, 67, 1),
+    (2, 65, 129, 517),
+]
+
+
+def every_candidate(what):
+    trials = race(opened("cuda"), what, tuned=["triton"], triton=TritonBackend()).trials[Contender("triton", True)]
+    assert trials
+    return [(what, trial.config, trial.verdict) for trial in trials if trial.verdict]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "out", "layout", "bias"),
+    [
+        ("bf16", None, "nt", True),
+        ("bf16", "fp32", "nn", False),
+        ("fp16", None, "tn", True),
+        ("fp16", "bf16", "tt", False),
+        ("tf32", None, "nt", False),
+        ("tf32", None, "tn", True),
+        ("fp32", None, "nt", True),
+        ("fp32", None, "nn", False),
+    ],
+)
+def test_every_candidate_is_right(dtype, out, layout, bias):
+    failures = [every_candidate(problem(m, n, k, dtype, out, layout, batch, bias)) for batch, m, n, k in SIZES]
+    assert not any(failures), failures
+
+
+@pytest.mark.parametrize(
+    "what",
+    [
+        problem(1, 66_000, 32_768),
+        problem(16, 66_000, 32_768, layout="nn"),
+        problem(66_000, 16, 32_768, layout="tn"),
+        problem(47_000, 47_000, 16),
+        problem(8, 4096, 4096, batch=130),
+    ],
+    ids=["B", "B along K", "A", "C", "batch"],
+)
+def test_offsets_past_2_to_the_31(what):
+    assert not every_candidate(what)
+
+
+@pytest.mark.parametrize("k", [11_528, 65_536])
+@pytest.mark.parametrize("dtype", ["bf16", "tf32"])
+def test_long_sums_are_within_the_bounds(dtype, k):
+    assert not every_candidate(problem(128, 128, k, dtype, "fp32"))
+
+
+def test_views_and_a_shared_weight():
+    torch.manual_seed(0)
+    a = torch.randint(-4, 4, (3, 40, 200), device="cuda").bfloat16()[:, 1::2, 3:131]
+    b = torch.randint(-4, 4, (128, 72), device="cuda").bfloat16().expand(3, -1, -1)
+    assert torch.equal(matmul(a, b), (a.double() @ b.double()).bfloat16())
+
+
+@pytest.mark.parametrize("m", [1, 8, 300])
+def test_a_chain_under_pdl_equals_one_without(m):
+    torch.manual_seed(0)
+    weight = (torch.randn(2048, 2048, device="cuda") / 45).bfloat16().T
+    first = torch.randn(m, 2048, device="cuda").bfloat16()
+
+    def chain(pdl, config=None):
+        x = first
+        for _ in range(20):
+            x = matmul(x, weight, pdl=pdl, config=config)
+        return x
+
+    for config in (None, KernelConfig("few", 16, 64, 64, 4, 4, split_k=4)):
+        expected, graph = chain(False, config), torch.cuda.CUDAGraph()
+        chain(True, config)
+        with torch.cuda.graph(graph):
+            result = chain(True, config)
+        graph.replay()
+        assert torch.equal(result, expected)

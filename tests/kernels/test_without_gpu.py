@@ -1,0 +1,79 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy
+import pytest
+import torch
+import triton
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sweep.kernels import KernelConfig, matmul
+from sweep.kernels.choose import candidates
+from sweep.kernels.config import Card, Gemm
+from tests.helpers import environment
+
+H100 = Card(90, 132, 227 << 10)
+
+
+def in_own_process(argument, **changes):
+    script = Path(__file__).with_name("without_gpu.py")
+    done = subprocess.run(
+        [sys.executable, script, argument], env=environment(**changes), capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr[-3000:]
+    return int(done.stdout)
+
+
+@pytest.mark.skipif(
+    triton.__version__ < "3.7" and numpy.__version__ >= "2.4", reason="this Triton's interpreter needs an older NumPy"
+)
+def test_every_kernel_is_exact_in_the_interpreter():
+    assert in_own_process("interpret", TRITON_INTERPRET="1") == 56
+
+
+@pytest.mark.parametrize("arch", ["80", "89", "90", "100"])
+def test_default_configs_compile_and_fit(arch):
+    assert in_own_process(arch) == 24
+
+
+@given(
+    sizes=st.tuples(st.integers(1, 64), *[st.integers(1, 20) | st.integers(1, 200_000)] * 3),
+    kind=st.sampled_from([(2, 2, False), (2, 4, False), (4, 4, False), (4, 4, True)]),
+    strides=st.tuples(*[st.booleans()] * 3),
+    card=st.sampled_from([H100, Card(80, 108, 163 << 10), Card(86, 28, 99 << 10)]),
+)
+def test_every_product_has_valid_candidates(sizes, kind, strides, card):
+    gemm = Gemm(*sizes, *kind, *strides)
+    found = candidates(gemm, card)
+    assert found
+    assert [config.broken_rule(gemm, card) for config in found] == [None] * len(set(found))
+
+
+@pytest.mark.parametrize(
+    ("config", "rule"),
+    [
+        (KernelConfig("fast", 16, 16, 16, 4, 3), "kernel must be"),
+        (KernelConfig("few", 24, 16, 16, 4, 3), "block_m must be a power of two"),
+        (KernelConfig("few", 256, 256, 64, 4, 3), "registers"),
+        (KernelConfig("many", 128, 256, 64, 8, 9), "shared memory"),
+        (KernelConfig("few", 16, 16, 512, 4, 3, split_k=9), "split_k"),
+    ],
+)
+def test_a_broken_rule_is_named(config, rule):
+    assert rule in config.broken_rule(Gemm(1, 64, 4096, 4096, 2, 2, False, True, True, True), H100)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((torch.ones(2, 3), torch.ones(4, 5)), "cannot multiply"),
+        ((torch.ones(2, 3), torch.ones(3, 5).half()), "must share"),
+        ((torch.ones(2, 3), torch.ones(3, 5), torch.ones(4)), "bias"),
+        ((torch.ones(2, 3), torch.ones(3, 5)), "need a CUDA GPU"),
+    ],
+)
+def test_bad_tensors_are_refused(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        matmul(*arguments)

@@ -1,0 +1,85 @@
+"""Run by test_without_gpu.py in a process of its own: Triton chooses its mode and its driver once."""
+
+import itertools
+import random
+import sys
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+
+from sweep.kernels import KernelConfig, matmul
+from sweep.kernels.choose import candidates
+from sweep.kernels.config import Card
+from sweep.kernels.launch import describe, launches
+
+CARDS = {
+    80: Card(80, 108, 163 << 10),
+    89: Card(89, 128, 99 << 10),
+    90: Card(90, 132, 227 << 10),
+    100: Card(100, 148, 227 << 10),
+}
+
+
+def laid_out(x, letter):
+    return x.mT.contiguous().mT if letter == "t" else x
+
+
+def interpret():
+    """The interpreter has no bf16 arithmetic, so that type is left to the GPU tests."""
+    configs = [
+        None,
+        KernelConfig("vector", 2, 8, 32, 4, 1),
+        KernelConfig("few", 16, 32, 32, 4, 3),
+        KernelConfig("few", 8, 16, 64, 4, 3, slices=4),
+        KernelConfig("few", 16, 16, 16, 4, 3, split_k=3),
+        KernelConfig("many", 64, 32, 32, 4, 3),
+        KernelConfig("many", 16, 32, 16, 4, 3, split_k=3),
+    ]
+    chance, checked = random.Random(0), 0
+    torch.manual_seed(0)
+    for config, layout, dtype in itertools.product(configs, ("nt", "nn", "tn", "tt"), (torch.float16, torch.float32)):
+        step = 8 if config and config.kernel == "many" else 1
+        m, n = (step * chance.randint(1, top // step) for top in (12 if config == configs[1] else 150, 70))
+        k = step * chance.randint(40 // step, 130 // step) if config else chance.choice([1, 2, 48])
+        batch = chance.choice([(), (1,), (3,)])
+        a, b, bias = (torch.randint(-9, 9, shape).to(dtype) for shape in ((*batch, m, k), (*batch, k, n), (n,)))
+        bias = chance.choice([bias, None])
+        expected = (a.double() @ b.double() + (0 if bias is None else bias)).to(chance.choice([dtype, torch.float32]))
+        out = torch.full_like(expected, torch.nan)
+        matmul(laid_out(a, layout[0]), laid_out(b, layout[1]), bias, out=out, config=config)
+        assert torch.equal(out, expected), (config, layout, dtype, batch, m, n, k)
+        checked += 1
+    return checked
+
+
+def build(arch):
+    """Default configs must compile, and fit the card's shared memory."""
+
+    class Absent:
+        get_current_device = get_current_stream = staticmethod(lambda *_: 0)
+        get_current_target = staticmethod(lambda: GPUTarget("cuda", arch, 32))
+
+    triton.runtime.driver.set_active(Absent())
+    card, checked = CARDS[arch], 0
+    sizes = [(1, 4096, 4096), (4, 4096, 4096), (16, 128, 8192), (96, 4096, 4096), (2048, 4096, 2048), (33, 517, 129)]
+    kinds = [
+        (torch.bfloat16, False, "nt"),
+        (torch.float16, False, "tn"),
+        (torch.float32, True, "nt"),
+        (torch.float32, False, "nn"),
+    ]
+    for (m, n, k), (dtype, tf32, layout) in itertools.product(sizes, kinds):
+        a, b = (torch.empty(shape[::-1], dtype=dtype).T if letter == "t" else torch.empty(shape, dtype=dtype)
+                for shape, letter in zip(((m, k), (k, n)), layout, strict=True))  # fmt: skip
+        out = torch.empty(m, n, dtype=dtype)
+        config = candidates(describe(a, b, out, tf32), card)[0]
+        for launch in launches(a, b, out[0], out, tf32, arch >= 90, config, card):
+            kernel = launch.kernel.warmup(*launch.arguments, grid=(1,), **launch.options)
+            assert kernel.metadata.shared <= card.shared_bytes, (config, dtype, layout, kernel.metadata.shared)
+        checked += 1
+    return checked
+
+
+if __name__ == "__main__":
+    print(interpret() if sys.argv[1] == "interpret" else build(int(sys.argv[1])))
