@@ -1,6 +1,7 @@
 """The command line."""
 
 import argparse
+import contextlib
 import os
 import re
 import sys
@@ -48,22 +49,23 @@ def _sweep() -> int:
     from omegaconf.errors import OmegaConfBaseException
     from yaml import YAMLError
 
-    from sweep.config import CONF, Settings, read_settings
+    from sweep.config import CONF, read_settings
     from sweep.hydra_errors import explain
-    from sweep.plan import Plan, make_plan
+    from sweep.plan import make_plan
     from sweep.schema import Schema, key_help
 
     if sys.argv[1:2] and re.fullmatch(r"\w+", sys.argv[1]):
         raise unknown("command", sys.argv[1], COMMANDS, "A sweep takes KEY=VALUE; see sweep --help.")
     if any(re.fullmatch(r"shapes=(\[\s*\])?", argument) for argument in sys.argv):
         raise SweepError("shapes is empty: give it at least one value.")  # Hydra would take it for "not given"
-    sweeps: list[tuple[Settings, Plan]] = []
+    configs: list[DictConfig] = []
 
     # Hydra only composes. With -m, every job's input is therefore checked before the first one starts.
     @hydra.main(config_path=str(CONF), config_name="config", version_base="1.3")
     def collect(config: DictConfig) -> None:
-        settings = read_settings(config)
-        sweeps.append((settings, make_plan(settings)))
+        with contextlib.suppress(OmegaConfBaseException):  # it fails again below, without Hydra's words around it
+            OmegaConf.resolve(config)  # now, while ${hydra:...} has a job to refer to
+        configs.append(config)
 
     ConfigStore.instance().store("schema", Schema)
     os.environ["HYDRA_FULL_ERROR"] = "1"  # raise, rather than print and exit
@@ -72,6 +74,7 @@ def _sweep() -> int:
         OmegaConf.register_new_resolver("key_help", key_help, replace=True)
         try:
             collect()
+            sweeps = [(settings, make_plan(settings)) for settings in map(read_settings, configs)]
         except (HydraException, OmegaConfBaseException, YAMLError, OSError, ValueError) as error:
             raise explain(error) from error
 

@@ -57,7 +57,7 @@ def read_settings(config: DictConfig) -> Settings:
     # Merging into the schema again catches the keys that `+key=value` let in.
     merged = OmegaConf.merge(OmegaConf.structured(Schema), OmegaConf.to_container(config, resolve=True) or {})
     if not merged.shapes and merged.mnk is None:
-        merged.shapes = OmegaConf.load(CONF / "shapes" / f"{DEFAULT_SHAPES}.yaml")
+        merged = OmegaConf.merge(merged, {"shapes": OmegaConf.load(CONF / "shapes" / f"{DEFAULT_SHAPES}.yaml")})
     keys = OmegaConf.to_object(merged)
     assert isinstance(keys, Schema)
     _check_single_values(keys)

@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+SYNONYMS = {"gpu": "cuda", "yes": "true", "no": "false", "half": "fp16", "float16": "fp16", "bfloat16": "bf16"}
+
 
 class SweepError(Exception):
     """Bad input, or a sweep that cannot run. The message names the cause and what to do next."""
@@ -11,7 +13,8 @@ class SweepError(Exception):
 def unknown(what: str, value: object, choices: Iterable[str], hint: str = "", listed: bool = True) -> SweepError:
     """The error for a value outside `choices`, with the nearest valid one."""
     valid = sorted(choices)
-    nearest = difflib.get_close_matches(str(value).lower(), valid, n=1, cutoff=0.5)
+    typed = str(value).lower()
+    nearest = difflib.get_close_matches(SYNONYMS.get(typed, typed), valid, n=1, cutoff=0.5)
     parts = [
         f"unknown {what} '{value}'.",
         f"Did you mean '{nearest[0]}'?" if nearest else "",

@@ -6,6 +6,7 @@ import re
 from hydra.errors import MissingConfigException, OverrideParseException
 from omegaconf.errors import ConfigAttributeError, ConfigKeyError, OmegaConfBaseException
 
+from sweep.config import CONF
 from sweep.errors import SweepError, unknown
 from sweep.schema import Routine, ShapeSet, keys
 
@@ -16,7 +17,9 @@ def explain(error: BaseException) -> SweepError:
     text = str(error)
     if isinstance(error, MissingConfigException) and "/" in (error.missing_cfg_file or ""):
         group, _, name = str(error.missing_cfg_file).partition("/")
-        return unknown("shape set" if group == "shapes" else group, name, error.options or [])
+        # Hydra lists the options for a single value only.
+        options = error.options or [path.stem for path in (CONF / group).glob("*.yaml")]
+        return unknown("shape set" if group == "shapes" else group, name, options)
     if isinstance(error, OverrideParseException):
         return SweepError(
             f"cannot read '{error.override}'. Write KEY=VALUE or KEY=[A,B], with no spaces; "
@@ -33,7 +36,7 @@ def explain(error: BaseException) -> SweepError:
     inner = error if isinstance(error, OmegaConfBaseException) else cause
     if isinstance(inner, ConfigKeyError | ConfigAttributeError) and inner.full_key:
         return SweepError(place + str(_unknown_key(inner.full_key)))
-    if file and file[1].partition("/")[0] in GROUPS and "is not a subclass" in text:
+    if file and file[1].partition("/")[0] in GROUPS and re.search("is not a subclass|Cannot merge", text):
         return SweepError(f"{place}the keys must stand under a name of their own, as in 'mine: {{mnk: [8x64x64]}}'.")
     if isinstance(inner, OmegaConfBaseException):
         return SweepError(f"{place}{inner.full_key or 'config'}: {str(inner).splitlines()[0]}")

@@ -65,7 +65,10 @@ def made_up(what, results, worker=None, usage=USAGE, method=QUICK, timer="graph"
     outcome = Outcome({}, peak_tflops=1000.0)
     for who, what_became in results.items():
         timed = isinstance(what_became, list)
-        result = Result("{}", None, 0.5, what_became, timer, "cold") if timed else Result(None, what_became)
+        if timed:
+            result = Result("{}", None, 0.5, what_became, timer, "cold")
+        else:
+            result = Result(None, what_became, what_became.error_ratio)
         outcome.results[who if isinstance(who, Contender) else Contender(who, False)] = result
     worker = worker or worker_info(backends=[contender.backend for contender in outcome.results])
     return to_rows(Task(what, usage, tuple(outcome.results)), outcome, worker, method)[0]

@@ -1,0 +1,120 @@
+import sys
+
+import pytest
+import yaml
+
+from sweep.cli import main
+from tests.helpers import sweep
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """The real command line, in this process. Only for commands that start no cluster."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "200")
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["sweep", *arguments])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return call
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("routine=bmm_bf61", "unknown routine 'bmm_bf61'. Did you mean 'bmm_bf16'?"),
+        ("shapes=lama8b", "unknown shape set 'lama8b'. Did you mean 'llama8b'?"),
+        ("shapes=[llama8b,sqare]", "Did you mean 'square'?"),
+        ("backend=trton", "unknown backend 'trton'. Did you mean 'triton'?"),
+        ("tokns=1", "unknown key 'tokns'. Did you mean 'tokens'?"),
+        ("+tokns=1", "Did you mean 'tokens'?"),
+        ("cluster.adress=auto", "Did you mean 'cluster.address'?"),
+        ("+experiment=decod", "Did you mean 'decode'?"),
+        ("experiment=decode", "Did you mean '+experiment'?"),
+        ("layout=NT", "Did you mean 'nt'?"),
+        ("device=gpu", "Did you mean 'cuda'?"),
+        ("dtype=bfloat16", "Did you mean 'bf16'?"),
+        ("bias=yes", "Did you mean 'true'?"),
+        ("reprot x", "Did you mean 'report'?"),
+        ("mnk=[16x4096]", "'16x4096' is not a shape"),
+        ("mnk=[0x1x1]", "every size in '0x1x1'"),
+        ("mnk=[4x-1x1]", "every size in '4x-1x1'"),
+        ("mnk=[2x4x4x4]", "needs a bmm routine"),
+        ("batch=2", "needs a bmm routine"),
+        ("mnk=[]", "mnk is empty"),
+        ("shapes=[]", "shapes is empty"),
+        ("routine=[]", "routine is empty"),
+        ("tokens=[]", "tokens is empty"),
+        ("tokens=[1,-1]", "not '-1'"),
+        ("tokens=1.5", "not '1.5'"),
+        ("tokens=1,2", "write tokens=[1,2]"),
+        ("tokens=[1,", "cannot read 'tokens=[1,'"),
+        ("tokens=${nothing}", "'nothing' not found"),
+        ("tp=3", "tp=3 does not divide llama8b"),
+        ("routine=mm_bf16 dtype=fp16", "contradicts routine mm_bf16"),
+        ("backend=./nope.py:f", "There is no file"),
+        ("backend=mine.py", "must be written FILE.py:NAME"),
+        ("backend=no_such_package.x:f", "there is no module"),
+        ("timeout_s=0", "timeout_s must be above 0"),
+        ("cluster.workers=x", "cluster.workers: Value 'x'"),
+        ("cluster.address=nowhere", "auto or the head's HOST:PORT"),
+        ("--config-dir nope", "not found"),
+        ("report nope", "there is no run at nope"),
+        ("-m tp=1,3", "tp=3 does not divide"),
+    ],
+)
+def test_bad_input_gets_one_line_and_leaves_nothing(cli, tmp_path, arguments, words):
+    status, _, err = cli(*arguments.split())
+    assert status == 1
+    assert words in err
+    assert err.startswith("sweep: error: ")
+    assert err.count("\n") == 1
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_huge_plan_is_refused_before_it_is_expanded(cli):
+    thousand = str(list(range(1, 1001))).replace(" ", "")
+    status, _, err = cli("routine=bmm", f"tokens={thousand}", f"batch={thousand}", f"context={thousand}")
+    assert status == 1
+    assert "the limit is 2,000,000" in err
+
+
+def test_help_shows_routines_shapes_keys_and_examples(cli):
+    status, out, _ = cli("--help")
+    assert status == 0
+    assert all(word in out for word in ("bmm_bf16", "llama405b", "cluster.address", "Examples"))
+
+
+def test_the_axes_multiply(cli):
+    axes = "dtype=[bf16,fp16] shapes=[llama8b,llama70b] tokens=[1,16,4096] tp=2 layout=[nt,nn] backend=[torch,triton]"
+    assert "120 problems × 3 contenders = 360 cases" in cli(*axes.split(), "dry_run=true")[1]
+
+
+def test_multirun_plans_a_sweep_for_each_value(cli):
+    status, out, _ = cli("-m", "mnk=8x8x8,9x9x9", "dry_run=true")
+    assert (status, out.count("1 problem ")) == (0, 2)
+
+
+def test_cfg_job_prints_the_composed_config(cli):
+    assert yaml.safe_load(cli("+experiment=decode", "tp=4", "--cfg", "job")[1])["tp"] == 4
+
+
+def test_a_config_dir_adds_shape_sets(cli, tmp_path):
+    (tmp_path / "my/shapes").mkdir(parents=True)
+    (tmp_path / "my/shapes/tiny.yaml").write_text(
+        "tiny: {hidden: 64, intermediate: 96, heads: 4, vocab: 99, layers: 2}"
+    )
+    (tmp_path / "my/shapes/typo.yaml").write_text("typo: {hiden: 64}")
+    (tmp_path / "my/shapes/bare.yaml").write_text("mnk: [8x8x8]")
+    assert "3x99x64" in cli("--config-dir", "my", "shapes=tiny", "tokens=3", "dry_run=true")[1]
+    assert "Did you mean 'hidden'?" in cli("--config-dir", "my", "shapes=typo")[2]
+    assert "under a name of their own" in cli("--config-dir", "my", "shapes=bare")[2]
+
+
+def test_planning_imports_neither_torch_nor_ray(tmp_path):
+    done = sweep("routine=bmm_bf16", "dry_run=true", cwd=tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert (done.returncode, "hydra" in imported, imported & {"torch", "ray"}) == (0, True, set())
