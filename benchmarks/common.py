@@ -9,9 +9,16 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow.parquet as pq
+from omegaconf import OmegaConf
+
+from sweep.config import Settings, read_settings
 
 PROJECTIONS = ("qkv", "o", "gate_up", "down")
 Row = dict[str, Any]
+
+
+def settings(**keys: Any) -> Settings:
+    return read_settings(OmegaConf.create({"routine": {"mm": {"op": "mm"}}} | keys))
 
 
 def timed_sweep(*arguments: str, out: Path, cache: Path) -> tuple[float, list[Row]]:

@@ -1,3 +1,4 @@
+import contextlib
 import functools
 import os
 import subprocess
@@ -116,4 +117,28 @@ def wait_until(condition, timeout=120):
     while not (found := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(0.05)
+    return found
+
+
+def faulty(*names, file="faulty.py"):
+    """The backend axis, from built-in names and those in tests/tasks/faulty.py."""
+    paths = (name if name in ("torch", "triton") else f"{ROOT}/tests/tasks/{file}:{name}" for name in names)
+    return f"backend=[{','.join(paths)}]"
+
+
+def stored(folder):
+    """The rows of a run that may still be going."""
+    from sweep.store.read import read_results
+
+    exists = Path(folder, "results.parquet").exists()
+    return read_results(folder, ["case_id", "measured_at", "device"]).to_pylist() if exists else []
+
+
+def processes_in(folder):
+    """Command lines, by process id, of whatever was started in this folder."""
+    found = {}
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if (process / "cwd").readlink() == folder:
+                found[int(process.name)] = (process / "cmdline").read_text()
     return found

@@ -72,6 +72,10 @@ class Device(ABC):
     def floor_s(self, problem: Problem) -> float:
         return max(problem.flops / self.peak_flops(problem.dtype), problem.bytes / self.bandwidth)
 
+    def slowest_step_s(self, problem: Problem) -> float:
+        """What `max_call_s` is held against."""
+        return self.floor_s(problem)
+
     def _best_of_three(self, work: Callable[[], object]) -> float:
         def once() -> float:
             self.synchronize()
@@ -168,6 +172,10 @@ class Cpu(Device):
 
     def synchronize(self) -> None:
         pass
+
+    def slowest_step_s(self, problem: Problem) -> float:
+        # With bf16 units, the fp64 reference takes several times as long as the product itself.
+        return max(self.floor_s(problem), 2 * problem.flops / self.peak_flops("fp32"))
 
     def free_bytes(self) -> int:
         available = re.findall(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())

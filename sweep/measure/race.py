@@ -45,11 +45,12 @@ class Race:
 
     def _refusal(self) -> Verdict | None:
         needed, free = bytes_needed(self._problem, self._device), self._device.free_bytes()
-        seconds, limit = self._device.floor_s(self._problem), self._job.max_call_s
+        seconds, limit = self._device.slowest_step_s(self._problem), self._job.max_call_s
         # Too slow comes first, so that a machine which skips the large shapes anyway does not fail for its memory too;
         # but no larger max_call_s helps a shape whose operands alone do not fit.
         if seconds > limit and self._problem.bytes <= free:
-            return Verdict("skipped", f"one call would take at least {seconds:.2g} s; raise max_call_s (now {limit:g})")
+            reason = f"one call or its check would take about {seconds:.2g} s; raise max_call_s (now {limit:g})"
+            return Verdict("skipped", reason)
         if needed > free:
             reason = f"needs about {needed:,} bytes ({needed / 1e9:,.1f} GB) with references and rotating copies"
             return Verdict("oom", f"{reason}; {free / 1e9:,.1f} GB are free")

@@ -7,11 +7,14 @@ import logging
 import os
 import secrets
 import socket
+import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from unittest import mock
+
+import psutil
 
 import sweep
 from sweep.errors import SweepError
@@ -80,6 +83,20 @@ def _start_private(stack: contextlib.ExitStack) -> None:
             _system_config={"enable_metrics_collection": False, "memory_monitor_refresh_ms": 0},
             **QUIET,
         )
+    stack.enter_context(_janitor(folder))
+
+
+@contextlib.contextmanager
+def _janitor(folder: str) -> Iterator[None]:
+    """If the driver is killed outright, Ray's agents and its folder would stay. The end of a pipe tells this helper."""
+    ours = [str(child.pid) for child in psutil.Process().children(recursive=True)]
+    script = 'read -r _; kill -KILL "$@"; sleep 1; rm -rf -- "$0"'
+    options: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "start_new_session": True}
+    with subprocess.Popen(["sh", "-c", script, folder, *ours], stdin=subprocess.PIPE, **options) as janitor:
+        try:
+            yield
+        finally:
+            janitor.kill()
 
 
 def _find_cluster() -> str:
