@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from sweep.errors import SweepError, printable, unknown
 
-COMMANDS = ("report",)
+COMMANDS = ("backends", "report", "trials")
 
 
 def main() -> NoReturn:
@@ -29,15 +29,28 @@ def main() -> NoReturn:
 
 def _subcommand() -> int:
     parser = argparse.ArgumentParser(prog="sweep")
-    commands = parser.add_subparsers(required=True)
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("backends", description="List the backends, their versions and what they support here.")
+    trials = commands.add_parser("trials", description="List every config that was tried on one shape, best first.")
+    trials.add_argument("run", type=Path, help="a run folder or its results.parquet")
+    trials.add_argument("shape", help="MxNxK or BxMxNxK, as in the summary")
     report = commands.add_parser("report", description="Print the summary of a finished, running or interrupted run.")
     report.add_argument("run", type=Path, help="a run folder or its results.parquet")
     report.add_argument("--all", action="store_true", help="list every shape and failure, however many")
     arguments = parser.parse_args()
 
-    from sweep.report.summary import print_report
+    if arguments.command == "backends":
+        from sweep.backends.survey import print_backends
 
-    print_report(arguments.run, everything=arguments.all)
+        print_backends()
+    elif arguments.command == "trials":
+        from sweep.report.trials import print_trials
+
+        print_trials(arguments.run, arguments.shape)
+    else:
+        from sweep.report.summary import print_report
+
+        print_report(arguments.run, everything=arguments.all)
     return 0
 
 

@@ -9,7 +9,8 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
-from sweep.backends.registry import BUILT_IN, BackendSpec, resolve
+from sweep.backends.grid import with_grids
+from sweep.backends.registry import BackendSpec, resolve
 from sweep.backends.user_code import check_helpers_agree
 from sweep.errors import SweepError
 from sweep.formats import FORMATS, OUTPUT_FORMATS
@@ -37,14 +38,13 @@ class Settings:
     layout: tuple[str, ...]
     bias: tuple[bool, ...]
     pdl: tuple[bool, ...]
-    backends: tuple[BackendSpec | None, ...]  # None stands for `auto`
+    backends: tuple[BackendSpec, ...]
     autotune: tuple[bool, ...]
     keys: Schema  # for the keys that take one value
     yaml: str
 
     def backends_on(self, device: str) -> tuple[BackendSpec, ...]:
-        suited = [spec for spec in BUILT_IN.values() if device in spec.auto]
-        return tuple({s.name: s for spec in self.backends for s in ([spec] if spec else suited)}.values())
+        return tuple(spec for spec in self.backends if spec.named or device in spec.devices)
 
     def job_on(self, device: str) -> Job:
         keys = self.keys
@@ -141,11 +141,14 @@ def _model(name: str, sizes: ShapeSet) -> Transformer:
     return model
 
 
-def _backends(keys: Schema) -> tuple[BackendSpec | None, ...]:
+def _backends(keys: Schema) -> tuple[BackendSpec, ...]:
     names = axis("backend", keys.backend, lambda _, value: str(value))
-    specs = tuple(None if name == "auto" else resolve(name, remote=bool(keys.cluster.address)) for name in names)
-    check_helpers_agree(spec.code for spec in specs if spec and spec.code)
-    return specs
+    specs: dict[str, BackendSpec] = {}
+    for spec in (spec for name in names for spec in resolve(name, remote=bool(keys.cluster.address))):
+        if spec.named or spec.name not in specs:
+            specs[spec.name] = spec
+    check_helpers_agree(spec.code for spec in specs.values() if spec.code)
+    return with_grids(list(specs.values()), keys.configs)
 
 
 def _check_combinations(settings: Settings) -> None:

@@ -45,6 +45,8 @@ def explain(error: BaseException) -> SweepError:
 
 def _unknown_key(name: str) -> SweepError:
     parts = name.split(".")
+    if parts[0] == "configs" and parts[1:]:
+        return SweepError(f"write +{name}=…: Hydra wants a plus before a key that it adds.")
     if parts[0] in GROUPS and len(parts) == 3:
         return unknown(f"key of {parts[1]}:", parts[2], [field.name for field in dataclasses.fields(GROUPS[parts[0]])])
     valid = [*GROUPS, "+experiment", *(key for key, _, _ in keys())]

@@ -27,6 +27,7 @@ class Result:
     samples_us: list[float] = field(default_factory=list)
     timer: str | None = None
     cache: str | None = None
+    kernel: str | None = None
 
     @property
     def status(self) -> Status:

@@ -30,14 +30,20 @@ def make_plan(settings: Settings) -> Plan:
     return plan
 
 
-def contenders(tunable: Mapping[str, bool], autotune: tuple[bool, ...]) -> tuple[Contender, ...]:
-    """A backend with nothing to tune gets one row, whatever `autotune` says."""
-    return tuple(Contender(name, tuned) for name, can in tunable.items() for tuned in (autotune if can else (False,)))
+def contenders(settings: Settings, tunable: Mapping[str, bool]) -> tuple[Contender, ...]:
+    """A backend with nothing to tune, or with the user's own configs, gets one row whatever `autotune` says."""
+    return tuple(
+        Contender(spec.name, tuned)
+        for spec in settings.backends
+        if spec.name in tunable
+        for tuned in ((len(spec.grid) > 1,) if spec.grid or not tunable[spec.name] else settings.autotune)
+    )
 
 
 def likely_contenders(settings: Settings, device: str) -> tuple[Contender, ...]:
     """Before any worker has loaded them, users' classes count as tunable."""
-    return contenders({s.name: s.tunable is not False for s in settings.backends_on(device)}, settings.autotune)
+    present = (spec for spec in settings.backends_on(device) if spec.installed or settings.keys.cluster.address)
+    return contenders(settings, {spec.name: spec.tunable is not False for spec in present})
 
 
 def work_s(problem: Problem) -> float:

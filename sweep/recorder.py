@@ -23,9 +23,10 @@ class Recorder:
         self.stop_requested = False
 
     def _contenders(self, worker: WorkerInfo) -> tuple[Contender, ...]:
-        return contenders({name: info.tunable for name, info in worker.backends.items()}, self._settings.autotune)
+        return contenders(self._settings, {name: info.tunable for name, info in worker.backends.items()})
 
     def tasks_for(self, worker: WorkerInfo) -> list[Task]:
+        self._mention_the_absent(worker)
         keys, rivals = self._settings.keys, self._contenders(worker)
         stored = self._folder.results
         tasks = missing_tasks(stored, self._plan, rivals, worker, self._job.method, keys.retry_failed, keys.rerun_stale)
@@ -38,10 +39,20 @@ class Recorder:
         self._progress.extend(missing)
         return tasks
 
+    def _mention_the_absent(self, worker: WorkerInfo) -> None:
+        absent = [spec for spec in self._job.backends if spec.name not in worker.backends]
+        if named := next((spec for spec in absent if spec.named), None):
+            raise named.missing(f" on {worker.host}")
+        if advice := {spec.library: spec.name.partition("_")[0] for spec in absent if spec.library}:
+            listing = ", ".join(f"{name} ({library.advice})" for library, name in advice.items())
+            self.note(f"Not installed on {worker.host}, so not in the race: {listing}")
+
     def objection(self, worker: WorkerInfo) -> str | None:
         first = self._first.get(worker.device, worker)
-        for name, info in worker.backends.items():
-            if changes := differences(first.backends[name].versions, info.versions):
+        if lacking := [name for name in first.backends if name not in worker.backends]:
+            return f"it lacks {', '.join(lacking)}, which {first.host} has"
+        for name, info in first.backends.items():
+            if changes := differences(info.versions, worker.backends[name].versions):
                 return f"its libraries differ from those on {first.host} ({', '.join(changes)})"
         return None
 

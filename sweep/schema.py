@@ -9,13 +9,13 @@ from typing import Any
 from sweep.job import Method
 
 DEFAULT_SHAPES = "llama8b"
-DEFAULT_TOKENS = (1, 4, 12, 16, 64, 200, 512, 1024, 3000, 4096)
+DEFAULT_TOKENS = [1, 4, 12, 16, 64, 200, 512, 1024, 3000, 4096]
 DEFAULT_MAX_CALL_S = {"cuda": 2.0, "cpu": 0.25}
 
 
 def key(default: Any, text: str) -> Any:
-    if isinstance(default, tuple):
-        return field(default_factory=lambda: list(default), metadata={"help": text})
+    if isinstance(default, list | dict):
+        return field(default_factory=default.copy, metadata={"help": text})
     return field(default=default, metadata={"help": text})
 
 
@@ -67,8 +67,9 @@ class Schema:
     layout: Any = key("nt", "nt (B stored N×K, as in nn.Linear), nn, tn, tt")
     bias: Any = key(False, "add a bias of length N")
     pdl: Any = key(False, "programmatic dependent launch")
-    backend: Any = key("auto", "auto, torch, triton, FILE.py:NAME or package.module:NAME")
-    autotune: Any = key((False, True), "search the backend's configs")
+    backend: Any = key("auto", "auto, all, a name from `sweep backends`, FILE.py:NAME or package.module:NAME")
+    autotune: Any = key([False, True], "search the backend's configs")
+    configs: dict[str, Any] = key({}, "pin a config or sweep a grid: +configs.triton.block_n=[32,64]")
     device: str = key("auto", "auto, cuda, cpu")
     cluster: Cluster = field(default_factory=Cluster)
     timing: Timing = field(default_factory=Timing)
@@ -98,6 +99,6 @@ def keys(node: Any = None, prefix: str = "") -> Iterator[tuple[str, Any, str]]:
 def key_help() -> str:
     lines = []
     for name, default, text in keys():
-        shown = "" if default is None else f"; default: {default}".lower().replace(", ", ",")
+        shown = "" if default in (None, {}) else f"; default: {default}".lower().replace(", ", ",")
         lines += textwrap.wrap(text + shown, 80, initial_indent=f"  {name:19}", subsequent_indent=" " * 21)
     return "\n".join(lines)

@@ -31,7 +31,7 @@ def load(spec: BackendSpec, scratch: Path) -> Backend:
     if inspect.isclass(found):
         if not issubclass(found, Backend):
             raise TypeError(f"class {attribute} must derive from sweep.backends.Backend")
-        return found()
+        return found(*spec.arguments)
     if not callable(found):
         raise TypeError(f"{attribute} is neither a function nor a backend class")
     return FunctionBackend(found)
@@ -54,7 +54,15 @@ def versions(spec: BackendSpec) -> str:
     found = {"sweep": sweep.__version__, "torch": str(torch.__version__), "source": _source_fingerprint(spec)}
     top_level = spec.target.partition(":")[0].partition(".")[0]
     own = [] if spec.code or top_level == "sweep" else importlib.metadata.packages_distributions().get(top_level, [])
-    for package in (*spec.packages, *own, "nvidia-cublas", "nvidia-cublas-cu12"):
+    if spec.grid:
+        found["configs"] = digest(json.dumps(spec.grid, sort_keys=True))
+    for package in (
+        *spec.packages,
+        *own,
+        *([spec.library.package] if spec.library else []),
+        "nvidia-cublas",
+        "nvidia-cublas-cu12",
+    ):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             found[package] = importlib.metadata.version(package)
     return json.dumps(found, sort_keys=True)

@@ -29,6 +29,11 @@ class Operands(NamedTuple):
     out: torch.Tensor  # M×N, row-major
 
 
+def without_batch(x: torch.Tensor) -> torch.Tensor:
+    """A view as a plain matrix, if its batch is one."""
+    return x.squeeze(0) if x.ndim == 3 else x
+
+
 class Backend(ABC):
     """Only `prepare` is required. One instance serves every problem on a worker."""
 
@@ -37,6 +42,7 @@ class Backend(ABC):
     bias = False
     pdl = False
     mixed_inputs = False
+    packs = False  # `prepare` keeps a copy of B, which counts towards the memory that a problem needs
 
     def check(self, problem: Problem, device: torch.device) -> None:
         """Raise Unsupported if the problem cannot run. Nothing has been allocated yet."""
@@ -59,6 +65,10 @@ class Backend(ABC):
     @abstractmethod
     def prepare(self, problem: Problem, config: Config, operands: Operands) -> Call:
         """Pack and plan, untimed, for this B and bias. A and the output come anew with each call."""
+
+    def kernel(self, problem: Problem, config: Config) -> str | None:
+        """The library's own name for what a prepared config runs."""
+        return None
 
     @property
     def tunable(self) -> bool:

@@ -1,10 +1,34 @@
 """Which backends exist, known without importing any of them."""
 
+import dataclasses
+import functools
+import importlib.metadata
 import importlib.util
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from sweep.backends.protocol import Config
 from sweep.backends.user_code import UserCode, find_user_code
 from sweep.errors import SweepError, unknown
+
+ENTRY_POINTS = "sweep.backends"
+CUDA, CPU = ("cuda",), ("cpu",)
+
+
+class Library(NamedTuple):
+    """An optional package."""
+
+    module: str
+    package: str
+
+    @property
+    def installed(self) -> bool:
+        found = importlib.util.find_spec(self.module)
+        return bool(found and found.origin)  # a mere folder of that name is not the library
+
+    @property
+    def advice(self) -> str:
+        return f"pip install {self.package}"
 
 
 @dataclass(frozen=True)
@@ -12,32 +36,121 @@ class BackendSpec:
     name: str  # as typed
     target: str  # module:attribute
     tunable: bool | None = None  # None when only loading it can tell
-    packages: tuple[str, ...] = ()  # distributions besides torch whose versions its results depend on
-    auto: tuple[str, ...] = ()  # the devices on which backend=auto includes it
+    devices: tuple[str, ...] = CUDA + CPU  # where backend=auto and backend=all include it
+    packages: tuple[str, ...] = ()  # other distributions whose versions its results depend on
+    library: Library | None = None
+    slow: bool = False  # it compiles for too long for backend=auto
+    keys: tuple[str, ...] | None = None  # of its configs; None when only running it can tell
+    arguments: tuple[str, ...] = ()  # for its class
     code: UserCode | None = None
+    named: bool = True  # not brought in by auto or all, so it is an error if it is missing
+    grid: tuple[Config, ...] = ()  # the user's own configs, in place of its candidates
+
+    @property
+    def installed(self) -> bool:
+        return not self.library or self.library.installed
+
+    def missing(self, where: str = "") -> SweepError:
+        assert self.library
+        return SweepError(f"backend {self.name} is not installed{where}: {self.library.advice}")
 
 
-BUILT_IN = {
-    spec.name: spec
-    for spec in (
-        BackendSpec("torch", "sweep.backends.torch_matmul:TorchBackend", False, auto=("cuda", "cpu")),
-        BackendSpec("triton", "sweep.backends.triton_matmul:TritonBackend", True, ("triton",), auto=("cuda",)),
+def _ours(name: str, target: str, tunable: bool, keys: str = "", **others: object) -> BackendSpec:
+    return BackendSpec(name, f"sweep.backends.{target}", tunable, keys=tuple(keys.split()), **others)  # type: ignore[arg-type]
+
+
+def _flashinfer(kernel: str, tunable: bool) -> BackendSpec:
+    return _ours(
+        f"flashinfer_{kernel.replace('-', '_')}",
+        "flashinfer_matmul:FlashInferBackend",
+        tunable,
+        "autotuner" * tunable,
+        devices=CUDA,
+        packages=CUDNN if kernel == "cudnn" else (),
+        library=Library("flashinfer", "flashinfer-python"),
+        slow=True,
+        arguments=(kernel,),
     )
-}
 
 
-def resolve(name: str, remote: bool) -> BackendSpec:
-    """With `remote`, a module that is missing here may still be installed on the workers."""
-    if name in BUILT_IN:
-        return BUILT_IN[name]
+CUDNN = ("nvidia-cudnn-frontend", "nvidia-cudnn-cu12", "nvidia-cudnn-cu13")
+BUILT_IN = (
+    _ours("torch", "torch_matmul:TorchBackend", False),
+    _ours(
+        "triton",
+        "triton_matmul:TritonBackend",
+        True,
+        "kernel block_m block_n block_k warps stages split_k slices",
+        devices=CUDA,
+        packages=("triton",),
+    ),
+    _ours(
+        "cublaslt",
+        "cublaslt_matmul:CublasLtBackend",
+        True,
+        "algorithm",
+        devices=CUDA,
+        library=Library("nvmath", "nvmath-python"),
+    ),
+    _ours(
+        "cudnn",
+        "cudnn_matmul:CudnnBackend",
+        True,
+        "plan",
+        devices=CUDA,
+        packages=CUDNN,
+        library=Library("cudnn", "nvidia-cudnn-frontend"),
+        slow=True,
+    ),
+    _ours(
+        "cutlass",
+        "cutlass_matmul:CutlassBackend",
+        True,
+        "tile_m tile_n tile_k cluster_m cluster_n schedule transposed swizzle",
+        devices=CUDA,
+        library=Library("cutlass_cppgen", "nvidia-cutlass"),
+        slow=True,
+    ),
+    *(_flashinfer(kernel, tunable=True) for kernel in ("cublaslt", "cudnn", "cutlass", "tgv", "cute-dsl")),
+    *(_flashinfer(kernel, tunable=False) for kernel in ("tinygemm", "cutile")),
+    _ours("inductor", "inductor_matmul:InductorBackend", True, "mode", packages=("triton",), slow=True),
+    _ours("onednn", "onednn_matmul:OneDnnBackend", False, devices=CPU),
+)
+
+
+@functools.cache
+def known() -> dict[str, BackendSpec]:
+    """Ours, then those that installed packages register."""
+    specs = {spec.name: spec for spec in BUILT_IN}
+    for point in importlib.metadata.entry_points(group=ENTRY_POINTS):
+        packages = ("triton", *([point.dist.name] if point.dist else []))
+        specs.setdefault(point.name, BackendSpec(point.name, f"{point.module}:{point.attr}", packages=packages))
+    return specs
+
+
+def resolve(name: str, remote: bool) -> list[BackendSpec]:
+    """With `remote`, what is missing here may still be installed on the workers."""
+    if name in ("auto", "all"):
+        return [dataclasses.replace(spec, named=False) for spec in known().values() if name == "all" or not spec.slow]
+    if name == "flashinfer":
+        specs = [spec for spec in BUILT_IN if spec.name.startswith("flashinfer_")]
+    else:
+        specs = [known().get(name) or _users(name, remote)]
+    if not remote and not specs[0].installed:
+        raise dataclasses.replace(specs[0], name=name).missing()
+    return specs
+
+
+def _users(name: str, remote: bool) -> BackendSpec:
     where, colon, attribute = name.rpartition(":")
     if name.endswith(".py") or (colon and not (where and attribute.isidentifier())):
         raise SweepError(f"backend '{name}' must be written FILE.py:NAME or package.module:NAME.")
     if not colon:
-        raise unknown("backend", name, [*BUILT_IN, "auto"], "Your own is written FILE.py:NAME or package.module:NAME.")
+        choices = [*known(), "flashinfer", "auto", "all"]
+        raise unknown("backend", name, choices, "Your own is written FILE.py:NAME or package.module:NAME.")
     if code := find_user_code(where):
         tunable = False if code.defines_function(attribute) else None
-        return BackendSpec(name, f"{code.module}:{attribute}", tunable, ("triton",), code=code)
+        return BackendSpec(name, f"{code.module}:{attribute}", tunable, packages=("triton",), code=code)
     if not remote and not importlib.util.find_spec(where.partition(".")[0]):
         raise SweepError(f"backend '{name}': there is no module '{where}'. A file's name must end in .py.")
     return BackendSpec(name, name, packages=("triton",))

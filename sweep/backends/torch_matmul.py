@@ -1,10 +1,24 @@
 """PyTorch's own products: cuBLAS on a GPU."""
 
+from typing import Any
+
 import torch
+from torch import Tensor
 
 from sweep.backends.protocol import Backend, Call, Config, Operands, Unsupported
 from sweep.formats import FORMATS
 from sweep.problem import Problem
+
+
+def product(a: Tensor, b: Tensor, bias: Tensor | None, dtype: torch.dtype, out: Tensor | None = None) -> Tensor:
+    options: dict[str, Any] = {} if out is None else {"out": out}
+    if dtype != b.dtype:
+        options["out_dtype"] = dtype
+        if bias is not None:  # the widening overloads do not broadcast
+            bias = bias.expand(*a.shape[:-1], -1)
+    if bias is None:
+        return (torch.bmm if a.ndim == 3 else torch.mm)(a, b, **options)
+    return (torch.baddbmm if a.ndim == 3 else torch.addmm)(bias, a, b, **options)
 
 
 class TorchBackend(Backend):
@@ -18,12 +32,4 @@ class TorchBackend(Backend):
             raise Unsupported(f"torch cannot write {problem.out_dtype} from {problem.dtype} inputs on {device.type}")
 
     def prepare(self, problem: Problem, config: Config, operands: Operands) -> Call:
-        _, b, bias, out = operands
-        widen: dict = {} if out.dtype == b.dtype else {"out_dtype": out.dtype}
-        if bias is None:
-            multiply = torch.bmm if problem.op == "bmm" else torch.mm
-            return lambda a, out: multiply(a, b, out=out, **widen)
-        multiply_add = torch.baddbmm if problem.op == "bmm" else torch.addmm
-        # The widening overloads do not broadcast.
-        addend = bias.expand_as(out) if widen else bias
-        return lambda a, out: multiply_add(addend, a, b, out=out, **widen)
+        return lambda a, out: product(a, operands.b, operands.bias, out.dtype, out)

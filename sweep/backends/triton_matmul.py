@@ -1,18 +1,28 @@
 """Our own kernels."""
 
+import contextlib
 import dataclasses
-import os
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 
 import torch
 import triton
 
 from sweep.backends.protocol import Backend, Call, Config, Operands, Unsupported
+from sweep.backends.threads import compile_threads
 from sweep.kernels import KernelConfig, matmul
 from sweep.kernels.choose import candidates
 from sweep.kernels.launch import card_of, describe, launches
 from sweep.problem import Problem
+
+COMPILE_BYTES = 512 << 20
+
+
+def _checked(problem: Problem, config: Config, operands: Operands) -> KernelConfig:
+    a, b, _, out = operands
+    chosen = KernelConfig(**config)
+    if rule := chosen.broken_rule(describe(a, b, out, problem.dtype == "tf32"), card_of(a.device)):
+        raise Unsupported(rule)
+    return chosen
 
 
 class TritonBackend(Backend):
@@ -35,14 +45,13 @@ class TritonBackend(Backend):
     def compile(self, problem: Problem, configs: list[Config], operands: Operands) -> None:
         card = card_of(operands.a.device)
         # A config that does not compile fails again in its own first call, where the error is its alone.
-        with (
-            ThreadPoolExecutor(len(os.sched_getaffinity(0))) as threads,
-            triton.AsyncCompileMode(threads, ignore_errors=True),
-        ):
+        with compile_threads(COMPILE_BYTES) as threads, triton.AsyncCompileMode(threads, ignore_errors=True):
             for config in configs:
-                for launch in launches(*operands, problem.dtype == "tf32", problem.pdl, KernelConfig(**config), card):
-                    launch.kernel.warmup(*launch.arguments, grid=(1,), **launch.options)
+                with contextlib.suppress(Unsupported):
+                    chosen = _checked(problem, config, operands)
+                    for launch in launches(*operands, problem.dtype == "tf32", problem.pdl, chosen, card):
+                        launch.kernel.warmup(*launch.arguments, grid=(1,), **launch.options)
 
     def prepare(self, problem: Problem, config: Config, operands: Operands) -> Call:
-        chosen, tf32 = KernelConfig(**config), problem.dtype == "tf32"
+        chosen, tf32 = _checked(problem, config, operands), problem.dtype == "tf32"
         return lambda a, out: matmul(a, operands.b, operands.bias, out=out, tf32=tf32, pdl=problem.pdl, config=chosen)

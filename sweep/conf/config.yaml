@@ -22,7 +22,7 @@ hydra:
       C[M,N] = A[M,K] @ B[K,N]: A is the activation, B the weight, M the token count.
 
       usage: sweep [KEY=VALUE ...] [-m] [--config-dir DIR] [--cfg job]
-             sweep report RUN [--all]
+             sweep report RUN [--all] | trials RUN SHAPE | backends
 
       Examples:
         sweep routine=bmm_bf16 shapes=llama8b

@@ -29,13 +29,15 @@ class Entry:
     config: Config
     timer: Timer | None = None  # set once the entry has been verified
     error_ratio: float = 0.0
+    kernel: str | None = None
 
 
-def bytes_needed(problem: Problem, device: Device) -> int:
-    """The rotating copies and the probe, two fp32 references, a contender's own outputs, and temporaries."""
+def bytes_needed(problem: Problem, device: Device, packers: int) -> int:
+    """The rotating copies and the probe, two fp32 references, contenders' own weights and outputs, and temporaries."""
     copies, results = copies_needed(problem, device), problem.batch * problem.m * problem.n
     own_outputs = (copies + 1) * FORMATS[problem.out_dtype].size
-    return (copies + 1) * problem.bytes + results * (8 + own_outputs) + 40 * min(device.chunk, problem.bytes)
+    operands = (copies + 1) * problem.bytes * (1 + packers)
+    return operands + results * (8 + own_outputs) + 40 * min(device.chunk, problem.bytes)
 
 
 class Damaged(Exception):
@@ -97,6 +99,7 @@ class Arena:
         if not self.failed(entry):
             with self._turn(entry, Phase.COMPILE):
                 calls = [entry.backend.prepare(self._problem, entry.config, each) for each in space.operands[:copies]]
+                entry.kernel = entry.kernel or entry.backend.kernel(self._problem, entry.config)
         return [] if self.failed(entry) else calls
 
     def _try_once(self, entry: Entry, space: Workspace) -> float:

@@ -28,7 +28,7 @@ class Bench:
     def describe(self, verdicts: dict[Suspect, Verdict]) -> WorkerInfo:
         self._load([spec.name for spec in self._job.backends if spec.tunable is None], verdicts)
         backends = {}
-        for spec in self._job.backends:
+        for spec in (spec for spec in self._job.backends if spec.installed):
             loaded = self._backends.get(spec.name)
             tunable = bool(loaded and loaded.tunable) if spec.tunable is None else spec.tunable
             backends[spec.name] = BackendInfo(tunable, versions(spec))

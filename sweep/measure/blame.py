@@ -24,7 +24,7 @@ class Spoiled(Exception):
 
 def verdict_of(error: Exception) -> Verdict:
     if isinstance(error, Unsupported):
-        return Verdict("unsupported", str(error))
+        return Verdict("unsupported", shorten(str(error)))
     traceback.print_exception(error)  # to the run's log
     message = str(error)
     if isinstance(error, torch.AcceleratorError):

@@ -5,7 +5,8 @@ import itertools
 import json
 import statistics
 
-from sweep.backends import Backend
+from sweep.backends import Backend, Config, Operands
+from sweep.backends.grid import overlay
 from sweep.job import Job, Phase, Suspect
 from sweep.measure.arena import Arena, Damaged, Entry, bytes_needed
 from sweep.measure.blame import Blame
@@ -25,7 +26,7 @@ class Race:
 
     def run(self) -> Outcome:
         names = [name for name in dict.fromkeys(c.backend for c in self._task.contenders) if self._can_run(name)]
-        if names and (refusal := self._refusal()):
+        if names and (refusal := self._refusal(names)):
             self._blame.verdicts.update(dict.fromkeys(map(Suspect, names), refusal))
             names = []
         if not names:
@@ -43,8 +44,9 @@ class Race:
                 self._backends[name].check(self._problem, self._device.torch)
         return not self._verdict(name)
 
-    def _refusal(self) -> Verdict | None:
-        needed, free = bytes_needed(self._problem, self._device), self._device.free_bytes()
+    def _refusal(self, names: list[str]) -> Verdict | None:
+        packers = sum(self._backends[name].packs for name in names)
+        needed, free = bytes_needed(self._problem, self._device, packers), self._device.free_bytes()
         seconds, limit = self._device.slowest_step_s(self._problem), self._job.max_call_s
         # Too slow comes first, so that a machine which skips the large shapes anyway does not fail for its memory too;
         # but no larger max_call_s helps a shape whose operands alone do not fit.
@@ -56,17 +58,22 @@ class Race:
             return Verdict("oom", f"{reason}; {free / 1e9:,.1f} GB are free")
         return None
 
+    def _configs(self, name: str, operands: Operands) -> list[Config]:
+        offered = iter(self._backends[name].configs(self._problem, operands))
+        if (default := next(offered, None)) is None:
+            raise ValueError("configs() gave no config")
+        if grid := next((spec.grid for spec in self._job.backends if spec.name == name), ()):
+            return [overlay(default, changes) for changes in grid]
+        return [default, *offered] if Contender(name, True) in self._task.contenders else [default]
+
     def _entries(self, name: str, arena: Arena) -> list[Entry]:
         """The default first, then the other candidates if this backend is being tuned."""
         backend, operands = self._backends[name], arena.workspace.operands[0]
         entries: dict[str, Entry] = {}
         with self._blame.on(Suspect(name), Phase.COMPILE):
-            tuned = Contender(name, True) in self._task.contenders
-            for config in itertools.islice(backend.configs(self._problem, operands), None if tuned else 1):
+            for config in self._configs(name, operands):
                 text = json.dumps(config, sort_keys=True)
                 entries[text] = Entry(Suspect(name, text), backend, config)
-            if not entries:
-                raise ValueError("configs() gave no config")
         if self._verdict(name):
             return []
         if len(entries) > 1 and not self._verdict(name, ALL_CONFIGS):
@@ -112,9 +119,9 @@ class Race:
     def _result(self, entry: Entry, samples: list[float]) -> Result:
         config = entry.suspect.config
         if verdict := self._blame.verdicts.get(entry.suspect):
-            return Result(config, verdict, verdict.error_ratio)
+            return Result(config, verdict, verdict.error_ratio, kernel=entry.kernel)
         assert entry.timer
-        return Result(config, None, entry.error_ratio, samples, entry.timer.name, entry.timer.cache)
+        return Result(config, None, entry.error_ratio, samples, entry.timer.name, entry.timer.cache, entry.kernel)
 
 
 def _rank(result: Result) -> float:

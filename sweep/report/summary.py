@@ -33,7 +33,7 @@ def print_report(run: Path, everything: bool) -> None:
 
 def print_summary(rows: pa.Table, path: Path, everything: bool = False) -> None:
     out = console()
-    names = _short_names(rows["backend"].unique().to_pylist())
+    names = short_names(rows["backend"].unique().to_pylist())
     standings = list(rank.rank(rows))
     shown = standings if everything else standings[:MOST_SHAPES]
     _print_shapes(out, rows, shown, names)
@@ -48,7 +48,7 @@ def print_summary(rows: pa.Table, path: Path, everything: bool = False) -> None:
     out.print(f"\n{count(len(rows), 'row')}{f' ({tally})' * bool(tally)} in {printable(str(path))}", soft_wrap=True)
 
 
-def _short_names(backends: list[str]) -> dict[str, str]:
+def short_names(backends: list[str]) -> dict[str, str]:
     """The shortest form of FILE.py:NAME that tells the backends apart."""
     for shorten in (lambda name: name.rpartition(":")[2], lambda name: name.rpartition("/")[2], str):
         names = {name: printable(shorten(name)) for name in backends}
@@ -85,7 +85,9 @@ def _print_shapes(out: Console, rows: pa.Table, standings: list[rank.Standing], 
 
 def _cells(row: dict[str, Any], standing: rank.Standing, names: dict[str, str]) -> list[str | Text]:
     fastest, tie = standing.times_us[0], len(standing.top) > 1
-    best = "=".join(names[name] for name in standing.top) + "*" * (row["autotune"] and not tie)
+    shown = standing.top if len(standing.top) <= 2 else standing.top[:1]
+    best = "=".join(names[name] for name in shown) + f" ={len(standing.top) - 1} more" * (shown != standing.top)
+    best += "*" * (row["autotune"] and not tie)
     lead = "tie" if tie else _ratio(standing.times_us[1] / fastest) if len(standing.rows) > 1 else "–"
     baseline = dict(zip(standing.backends, standing.times_us, strict=True)).get(BASELINE)
     return [

@@ -52,7 +52,8 @@ def to_rows(task: Task, outcome: Outcome, worker: WorkerInfo, method: Method) ->
 
 def _verdict(result: Result) -> Row:
     reason = result.verdict and result.verdict.reason
-    return {"config": result.config, "status": result.status, "reason": reason, "error_ratio": result.error_ratio}
+    what_ran = {"config": result.config, "kernel": result.kernel}
+    return what_ran | {"status": result.status, "reason": reason, "error_ratio": result.error_ratio}
 
 
 def _timing(problem: Problem, result: Result, peak_tflops: float, peak_gbps: float) -> Row:

@@ -21,7 +21,7 @@ _CASE = (
     ("calls tokens tp", pa.int64()),
     ("backend", pa.string()),
     ("autotune", pa.bool_()),
-    ("config status reason", pa.string()),
+    ("config kernel status reason", pa.string()),
 )
 _MEASURED_AT = ("measured_at", pa.timestamp("us", tz="UTC"))
 

@@ -4,12 +4,10 @@ It never touches the device itself: a child process does. So a dead child is a k
 dead actor is the cluster's doing and blames nobody.
 """
 
-import getpass
 import os
-import tempfile
-from pathlib import Path
 from typing import Any
 
+from sweep.cache import cache_environment, node_cache
 from sweep.errors import SweepError
 from sweep.job import Job, Phase, Suspect, WorkerInfo
 from sweep.outcome import Outcome, Verdict
@@ -19,15 +17,6 @@ from sweep.tasks.process import Fault, MeasuringProcess
 
 class WorkerUnfit(SweepError):
     """The worker cannot measure anything."""
-
-
-def node_cache() -> Path:
-    """For compiled kernels. Home folders are often on a network, where many nodes' locks crawl or fail."""
-    path = Path(os.environ.get("SWEEP_CACHE_DIR") or Path(tempfile.gettempdir(), f"sweep-{getpass.getuser()}"))
-    path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if path.stat().st_uid != os.getuid():  # code is loaded from it
-        raise WorkerUnfit(f"the cache folder {path} belongs to another user; set SWEEP_CACHE_DIR")
-    return path
 
 
 class Worker:
@@ -89,9 +78,7 @@ class Worker:
             return self._process
         cache = node_cache()
         cores = max(1, len(os.sched_getaffinity(0)) // self._sharing)
-        caches = {"TRITON_CACHE_DIR": "triton", "TORCHINDUCTOR_CACHE_DIR": "inductor"}
-        environment = {name: os.environ.get(name, str(cache / folder)) for name, folder in caches.items()}
-        environment["OMP_NUM_THREADS"] = str(cores)
+        environment = cache_environment() | {"OMP_NUM_THREADS": str(cores)}
         if self._job.device == "cpu":
             environment["CUDA_VISIBLE_DEVICES"] = ""
         self._process = MeasuringProcess(self._job, cache, environment)

@@ -18,9 +18,9 @@ from sweep.store.resume import missing_tasks
 from sweep.store.schema import RESULTS, VERSION_KEY
 from tests.helpers import QUICK, USAGE, made_up, problem, rows, worker_info
 
-CONTRACT = """case_id routine op dtype act_dtype out_dtype layout batch m n k bias pdl label calls backend autotune config
-status reason time_us time_lo_us time_hi_us samples_us tflops gbps roofline error_ratio timer cache sm_clock_mhz device
-device_uuid host versions seed measured_at"""
+CONTRACT = """case_id routine op dtype act_dtype out_dtype layout batch m n k bias pdl label calls backend autotune
+config status reason time_us time_lo_us time_hi_us samples_us tflops gbps roofline error_ratio timer cache sm_clock_mhz
+device device_uuid host versions seed measured_at"""
 TORCH, TRITON = Contender("torch", False), Contender("triton", False)
 
 

@@ -24,7 +24,7 @@ def test_a_sweep_stopped_in_every_way_ends_with_one_row_per_case(tmp_path):
         (os.kill, signal.SIGKILL, -9),
     ]:
         driver = start(shapes(40), *SLOW, cwd=tmp_path)
-        wait_until(lambda before=len(kept): len(stored(out)) > before)
+        wait_until(lambda kept=kept: len(stored(out)) > len(kept))
         if not kept:
             second = sweep(shapes(40), *SLOW, cwd=tmp_path)
             assert (second.returncode, "another sweep is running" in second.stderr) == (1, True)

@@ -1,0 +1,68 @@
+"""Every installed backend, through the real measuring loop: right on what it accepts, and refusing the rest."""
+
+import functools
+from pathlib import Path
+
+import pytest
+
+from sweep.backends.load import load
+from sweep.backends.registry import BUILT_IN
+from sweep.problem import Contender
+from tests.helpers import opened, problem, race, untuned
+
+PLAIN = problem(24, 256, 512)
+CASES = {
+    **{layout: problem(24, 256, 512, layout=layout) for layout in ("nt", "nn", "tn", "tt")},
+    "one token": problem(1, 256, 512),
+    "ragged tiles": problem(200, 328, 520),
+    "ragged rows": problem(33, 67, 131),
+    "k of one": problem(5, 9, 1),
+    "bias": problem(24, 256, 512, bias=True),
+    "bias, many tokens": problem(200, 328, 520, bias=True),
+    "batch": problem(24, 128, 256, batch=3),
+    "batch of one": problem(24, 256, 512, batch=1),
+    "batch and bias": problem(24, 128, 256, batch=3, bias=True),
+    "pdl": problem(8, 256, 512, pdl=True),
+    "fp16": problem(24, 256, 512, "fp16"),
+    "fp32": problem(24, 256, 512, "fp32"),
+    "tf32": problem(24, 256, 512, "tf32"),
+    "fp16 output": problem(24, 256, 512, out="fp16"),
+    "fp32 output and bias": problem(24, 256, 512, out="fp32", bias=True),
+}
+SPECS = [
+    pytest.param(spec, device, id=f"{spec.name}-{device}", marks=[pytest.mark.gpu] * (device == "cuda"))
+    for spec in BUILT_IN
+    for device in spec.devices
+    if spec.installed
+]
+
+
+@functools.cache
+def loaded(spec):
+    return load(spec, Path())
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize(("spec", "device"), SPECS)
+def test_right_and_captured_or_refused(spec, device, case):
+    result = untuned(race(opened(device), CASES[case], it=loaded(spec)))["it"]
+    if result.status == "unsupported":
+        # Only FlashInfer has backends for other cards than the one at hand.
+        assert case != "nt" or "on sm_" in result.verdict.reason or "on this CPU" in result.verdict.reason
+        pytest.skip(result.verdict.reason)
+    assert result.verdict is None
+    assert result.timer == ("graph" if device == "cuda" else "wall")
+
+
+@pytest.mark.parametrize(("spec", "device"), [each for each in SPECS if each.values[0].tunable])
+def test_every_candidate_is_right_and_tuning_leaves_the_default_alone(spec, device):
+    before = untuned(race(opened(device), PLAIN, it=loaded(spec)))["it"]
+    if before.status == "unsupported":
+        pytest.skip(before.verdict.reason)
+    trials = race(opened(device), PLAIN, tuned=["it"], it=loaded(spec)).trials[Contender("it", True)]
+    assert len(trials) > 1
+    assert {trial.status for trial in trials} <= {"ok", "unsupported"}, [trial.verdict for trial in trials]
+    after = untuned(race(opened(device), PLAIN, it=loaded(spec)))["it"]
+    assert (after.config, after.kernel) == (before.config, before.kernel)
+    assert all(f'"{key}":' in after.config for key in spec.keys)
+    assert after.config.count('":') == len(spec.keys)
