@@ -5,6 +5,7 @@ python -m benchmarks.scheduling [WORKERS]
 Everything is real but the measuring, which is a sleep: Ray, the scheduler, the store and the progress lines.
 """
 
+import os
 import sys
 import tempfile
 import time
@@ -21,6 +22,7 @@ from sweep.store.folder import RunFolder
 from sweep.tasks.cluster import connect
 
 TASK_S = 0.2  # about what a tuned problem takes on an H100
+START_S = 4 + 16 / (os.cpu_count() or 1)  # for every worker to be up
 
 
 def sleeper(task_s: float, begin: float) -> type:
@@ -52,7 +54,7 @@ def seconds(workers: int, problems: int, task_s: float) -> float:
     from sweep.tasks.scheduler import Scheduler
 
     chosen = settings(mnk=[f"{m + 1}x64x64" for m in range(problems)], backend=["torch", "triton"])
-    plan, job, begin = make_plan(chosen), chosen.job_on("cpu"), time.time() + 8
+    plan, job, begin = make_plan(chosen), chosen.job_on("cpu"), time.time() + START_S
     with tempfile.TemporaryDirectory() as out, RunFolder(Path(out)) as folder, Progress() as progress:
         fleet = Fleet(job, workers, sleeper(task_s, begin))
         Scheduler(fleet, Recorder(chosen, plan, job, folder, progress), 60).run()
@@ -60,7 +62,7 @@ def seconds(workers: int, problems: int, task_s: float) -> float:
 
 
 def main(workers: int = 16) -> None:
-    with connect(None):
+    with connect(None, workers):
         efficiency = 50 * TASK_S / seconds(workers, 50 * workers, TASK_S)
         rate = 8000 / seconds(workers, 8000, 0)
     print(f"{workers} workers, tasks of {TASK_S} s: {efficiency:.1%} efficiency")

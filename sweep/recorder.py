@@ -3,6 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sweep.backends.registry import install_advice
 from sweep.config import Settings
 from sweep.job import Job, WorkerInfo
 from sweep.outcome import FAILED, Outcome
@@ -43,9 +44,8 @@ class Recorder:
         absent = [spec for spec in self._job.backends if spec.name not in worker.backends]
         if named := next((spec for spec in absent if spec.named), None):
             raise named.missing(f" on {worker.host}")
-        if advice := {spec.library: spec.name.partition("_")[0] for spec in absent if spec.library}:
-            listing = ", ".join(f"{name} ({library.advice})" for library, name in advice.items())
-            self.note(f"Not installed on {worker.host}, so not in the race: {listing}")
+        if absent:
+            self.note(f"Not installed on {worker.host}, so not in the race: {install_advice(absent)}")
 
     def objection(self, worker: WorkerInfo) -> str | None:
         first = self._first.get(worker.device, worker)

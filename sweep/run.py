@@ -22,7 +22,7 @@ def run(settings: Settings, plan: Plan) -> int:
         _out_folder(settings.keys.out) as path,
         RunFolder(path) as folder,
         Progress() as progress,
-        connect(cluster.address),
+        connect(cluster.address, cluster.workers),
     ):
         # These import Ray, which `connect` has to set up first.
         from sweep.tasks.fleet import Fleet, choose_device

@@ -3,7 +3,9 @@ import sys
 import pytest
 import yaml
 
+from sweep.backends.registry import BUILT_IN
 from sweep.cli import main
+from sweep.config import CONF
 from tests.helpers import sweep
 
 
@@ -63,6 +65,15 @@ def cli(tmp_path, monkeypatch, capsys):
         ("cluster.address=nowhere", "auto or the head's HOST:PORT"),
         ("--config-dir nope", "not found"),
         ("report nope", "there is no run at nope"),
+        ("+configs.trton.warps=4", "Did you mean 'triton'?"),
+        ("backend=torch +configs.triton.warps=4", "must be in this sweep's backend list"),
+        ("+configs.triton.warp=4", "Did you mean 'warps'?"),
+        ("configs.triton.warps=4", "write +configs.triton.warps="),
+        ("+configs.triton.warps=[]", "configs.triton.warps is empty"),
+        ("+configs.triton.warps=[[4]]", "must be a number"),
+        ("+configs.triton=4", "must give each of some options a value"),
+        ("+configs.torch.x=1", "nothing to configure"),
+        ("trials nope 1x1x1", "there is no run at nope"),
         ("-m tp=1,3", "tp=3 does not divide"),
     ],
 )
@@ -91,6 +102,19 @@ def test_help_shows_routines_shapes_keys_and_examples(cli):
 def test_the_axes_multiply(cli):
     axes = "dtype=[bf16,fp16] shapes=[llama8b,llama70b] tokens=[1,16,4096] tp=2 layout=[nt,nn] backend=[torch,triton]"
     assert "120 problems × 3 contenders = 360 cases" in cli(*axes.split(), "dry_run=true")[1]
+
+
+@pytest.mark.parametrize("name", [path.stem for path in (CONF / "experiment").glob("*.yaml")])
+def test_every_experiment_plans(cli, name):
+    status, out, _ = cli(f"+experiment={name}", "device=cuda", "dry_run=true")
+    assert (status, "triton (tuned)" in out) == (0, True)
+
+
+def test_backends_lists_what_is_here_and_how_to_get_the_rest(cli):
+    status, out, _ = cli("backends")
+    lines = {line.split()[0]: line for line in out.splitlines()}
+    assert (status, "nt nn tn tt" in lines["torch"]) == (0, True)
+    assert all(("pip install" in lines[spec.name]) != spec.installed for spec in BUILT_IN)
 
 
 def test_multirun_plans_a_sweep_for_each_value(cli):

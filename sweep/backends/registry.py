@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import importlib.metadata
 import importlib.util
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -139,6 +140,11 @@ def resolve(name: str, remote: bool) -> list[BackendSpec]:
     if not remote and not specs[0].installed:
         raise dataclasses.replace(specs[0], name=name).missing()
     return specs
+
+
+def install_advice(absent: Iterable[BackendSpec]) -> str:
+    names = {spec.library: spec.name.partition("_")[0] for spec in absent if spec.library}
+    return ", ".join(f"{name} ({library.advice})" for library, name in names.items())
 
 
 def _users(name: str, remote: bool) -> BackendSpec:

@@ -64,7 +64,7 @@ class Device(ABC):
             for size in (128, 256, 512, 1024, 2048, 4096, 8192):
                 x = torch.randn(size, size, device=self.torch).to(torch_dtype(dtype))
                 seconds = self._best_of_three(functools.partial(torch.mm, x, x.T))
-                if seconds > 0.005:
+                if seconds > 0.02:
                     break
             self._rates[dtype] = 2 * size**3 / seconds
         return self._rates[dtype]

@@ -3,6 +3,7 @@
 import itertools
 from pathlib import Path
 
+from sweep.backends.registry import install_advice
 from sweep.config import Settings
 from sweep.errors import printable
 from sweep.plan import Plan, likely_contenders, work_s
@@ -40,6 +41,9 @@ def print_plan(settings: Settings, plan: Plan) -> None:
     cases = count(len(plan) * len(rivals), "case")
     out.print(f"\n{count(len(plan), 'problem')} × {count(len(rivals), 'contender')} = {cases}")
     out.print(f"Contenders on {device}: {names}")
+    racing = {backend for backend, _ in rivals}
+    if absent := [spec for spec in settings.backends_on(device) if spec.name not in racing]:
+        out.print(f"Not installed: {install_advice(absent)}")
     out.print(f"Estimate: about {duration(seconds)} on {hardware}, with kernels already compiled. Nothing was started.")
 
 

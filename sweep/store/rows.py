@@ -38,15 +38,16 @@ def to_rows(task: Task, outcome: Outcome, worker: WorkerInfo, method: Method) ->
     }
     results, trials = [], []
     for contender, result in outcome.results.items():
-        case = shared | contender._asdict() | {"case_id": case_id(problem_id, contender, worker.device)}
-        row = case | conditions | _verdict(result) | {"versions": worker.backends[contender.backend].versions}
+        backend, autotune = contender
+        case = dict(shared, backend=backend, autotune=autotune, case_id=case_id(problem_id, contender, worker.device))
+        row = {**case, **conditions, **_verdict(result), "versions": worker.backends[backend].versions}
         if not result.verdict:
             assert outcome.peak_tflops
             row |= _timing(problem, result, outcome.peak_tflops, worker.peak_gbps)
         results.append(row)
         for trial in outcome.trials.get(contender, ()):
             time_us = statistics.median(trial.samples_us) if trial.samples_us else None
-            trials.append(case | _verdict(trial) | {"time_us": time_us, "chosen": trial.config == result.config})
+            trials.append({**case, **_verdict(trial), "time_us": time_us, "chosen": trial.config == result.config})
     return results, trials
 
 

@@ -30,12 +30,12 @@ def in_ray_job() -> bool:
 
 
 @contextlib.contextmanager
-def connect(address: str | None) -> Iterator[None]:
+def connect(address: str | None, workers: int | None) -> Iterator[None]:
     """Ray reads its settings when first imported, so nothing may import it before this."""
     os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_UV_RUN_RUNTIME_ENV="0")
     with contextlib.ExitStack() as stack:
         if address is None and not in_ray_job():
-            _start_private(stack)
+            _start_private(stack, workers)
         else:
             _join(_find_cluster() if address in (None, "auto") else str(address), stack)
         yield
@@ -61,7 +61,7 @@ def _private_token() -> str:
     return secrets.token_hex(32)  # once: Ray keeps the first token that it reads
 
 
-def _start_private(stack: contextlib.ExitStack) -> None:
+def _start_private(stack: contextlib.ExitStack, workers: int | None) -> None:
     # The first keeps every port on loopback; the token keeps out this machine's other users.
     os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", RAY_AUTH_MODE="token", RAY_AUTH_TOKEN=_private_token())
     os.environ.pop("RAY_ADDRESS", None)
@@ -76,7 +76,8 @@ def _start_private(stack: contextlib.ExitStack) -> None:
     with without_head_services():
         ray.init(
             address="local",
-            num_cpus=1,  # Ray starts an idle process for each; our workers reserve none
+            # Our workers reserve none. It is how many processes Ray starts ahead, and side by side.
+            num_cpus=min(workers or len(list(Path("/dev").glob("nvidia[0-9]*"))) or 1, os.cpu_count() or 1),
             include_dashboard=False,
             object_store_memory=OBJECT_STORE_BYTES,
             _temp_dir=folder,

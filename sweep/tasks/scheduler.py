@@ -17,6 +17,7 @@ from sweep.tasks.queue import MAX_LOSSES, Ticket, WorkQueue
 
 POLL_S = 0.2
 SURVEY_S = 1.0
+GATHER_S = 0.03  # a write costs as much as ten results, so those that come this close together share one
 PLACEMENT_S = 10.0  # a worker with no process by then is waiting for a GPU that another Ray job holds
 
 
@@ -30,7 +31,7 @@ class Client(Protocol):
         """Why this worker's rows would not be comparable with its peers'."""
 
     def finished(self, results: list[tuple[Task, Outcome, WorkerInfo]]) -> None:
-        """Called on every turn of the loop, with or without results. May raise to stop the sweep."""
+        """Called several times a second, with or without results. May raise to stop the sweep."""
 
     def reopened(self, tasks: list[Task]) -> None: ...
 
@@ -52,7 +53,7 @@ class Scheduler:
         self._last_trouble = ""
 
     def run(self) -> None:
-        surveyed = -SURVEY_S
+        surveyed = delivered = -SURVEY_S
         staffed = time.monotonic()
         while not self._done():
             now = time.monotonic()
@@ -62,12 +63,19 @@ class Scheduler:
             if self._can_progress():
                 staffed = now
             elif now - staffed > self._wait_s or self._fleet.hopeless():
+                self._deliver()
                 raise self._stranded(now - staffed)
             self._collect()
             # Workers get their next task before anything is written, so that they never wait for the disk.
             self._dispatch()
-            results, self._results = self._results, []
-            self._client.finished(results)
+            if time.monotonic() - delivered >= GATHER_S:
+                self._deliver()
+                delivered = time.monotonic()
+        self._deliver()
+
+    def _deliver(self) -> None:
+        results, self._results = self._results, []
+        self._client.finished(results)
 
     def _starting(self) -> bool:
         """Whether a worker is on its way. It may bring a device model that has not been seen yet."""
@@ -116,7 +124,7 @@ class Scheduler:
             time.sleep(POLL_S)
             return
         pending = list(self._calls)
-        ready, _ = ray.wait(pending, timeout=POLL_S)
+        ready, _ = ray.wait(pending, timeout=GATHER_S if self._results else POLL_S)
         if ready:
             ready, _ = ray.wait(pending, num_returns=len(pending), timeout=0)
         for reference in ready:

@@ -15,7 +15,7 @@ class Idle:
         return os.environ["CUDA_VISIBLE_DEVICES"]
 
 
-with connect(sys.argv[1]):
+with connect(sys.argv[1], None):
     import ray
 
     from sweep.tasks.fleet import Fleet

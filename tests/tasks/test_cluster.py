@@ -10,6 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from sweep.backends.registry import known
 from tests.helpers import environment, faulty, finish, processes_in, rows, shapes, start, stored, sweep, wait_until
 
 QUICK = ("timing.budget_s=0.01", "out=run")
@@ -78,6 +79,13 @@ def test_a_worker_that_fails_everything_is_retired_and_its_rows_are_run_again(cl
     done = finish(join(cluster, shapes(24), faulty("fails_on_a_sick_node"), cwd=tmp_path))
     assert (done.returncode, "Retired the worker" in done.stderr) == (0, True), done.stderr
     assert [row["status"] for row in rows(tmp_path / "run")] == ["ok"] * 24
+
+
+@pytest.mark.skipif(known()["cudnn"].installed, reason="needs a library that is not installed")
+def test_a_named_backend_that_the_workers_lack_is_an_error(cluster, tmp_path):
+    cluster.add()
+    done = sweep(shapes(1), "backend=cudnn", f"cluster.address={cluster.address}", cwd=tmp_path, env=cluster.env)
+    assert (done.returncode, "backend cudnn is not installed on" in done.stderr) == (1, True)
 
 
 def test_every_visible_gpu_gets_a_worker_up_to_the_limit(cluster):
