@@ -5,26 +5,20 @@ python -m benchmarks.timer
 
 import statistics
 
-import pyarrow as pa
 import torch
 from torch.profiler import ProfilerActivity, profile
 
+from benchmarks.racing import LLAMA, standing
 from sweep.backends import Backend, Call, Config, Operands
 from sweep.backends.torch_matmul import TorchBackend
 from sweep.backends.triton_matmul import TritonBackend
-from sweep.job import BackendInfo, Job, Method, Suspect, WorkerInfo
+from sweep.job import Suspect
 from sweep.measure.arena import Arena, Entry
 from sweep.measure.blame import Blame
 from sweep.measure.device import Gpu
-from sweep.measure.race import Race
 from sweep.measure.timers import calls_per_sample
-from sweep.problem import Contender, Problem, Task, Usage
-from sweep.report.rank import Standing, rank
-from sweep.shapes.transformer import Transformer
-from sweep.store.rows import to_rows
-from sweep.store.schema import RESULTS
+from sweep.problem import Problem
 
-LLAMA = Transformer("llama8b", 4096, intermediate=14336, heads=32, kv_heads=8, head_dim=128, vocab=128256, layers=32)
 PROBLEMS = [
     Problem("bmm", "bf16", "bf16", "bf16", "nt", p.batch, p.m, p.n, p.k, bias=False, pdl=False)
     for tokens in (1, 4, 16, 64, 200, 512, 1024, 4096)
@@ -48,15 +42,6 @@ class Slowed(TorchBackend):
             return honest(a, out)
 
         return call
-
-
-def standing(gpu: Gpu, problem: Problem, **backends: Backend) -> Standing:
-    task = Task(problem, Usage("bmm", None, "", 1, None, None), tuple(Contender(name, False) for name in backends))
-    outcome = Race(task, Job("cuda", (), Method(), 60, 600, 2), gpu, backends, Blame(gpu, lambda *_: None, {})).run()
-    worker = WorkerInfo(gpu.name, None, "", None, gpu.bandwidth / 1e9, dict.fromkeys(backends, BackendInfo(False, "")))
-    gpu.release()
-    (only,) = rank(pa.Table.from_pylist(to_rows(task, outcome, worker, Method())[0], RESULTS))
-    return only
 
 
 def timer_over_trace(gpu: Gpu, problem: Problem, backend: Backend) -> float:

@@ -65,7 +65,7 @@ def operation_of(problem: Problem, config: Config) -> Any:
 
 
 @functools.cache
-def _built(operation: Any) -> Any:
+def built(operation: Any) -> Any:
     torch.cuda.synchronize()  # gives this thread the CUDA context, which loading the kernel needs
     cppgen.compiler.add_module([operation])
     return operation
@@ -76,7 +76,7 @@ class Arguments(cppgen.GemmArguments3x):  # type: ignore[name-defined]
 
     def __init__(self, problem: Problem, config: Config, operands: Operands) -> None:
         self._swizzle, self._broadcast = config["swizzle"], problem.bias
-        operation = _built(operation_of(problem, config))
+        operation = built(operation_of(problem, config))
         a, b, bias, out = (x if x is None else CUdeviceptr(x.data_ptr()) for x in operands)
         m, n = problem.m, problem.n
         if config["transposed"]:
@@ -134,10 +134,10 @@ class CutlassBackend(Backend):
         # One that does not compile fails again in prepare, where the error is its alone.
         with compile_threads(NVCC_BYTES) as threads:
             for operation in operations:
-                threads.submit(_built, operation)
+                threads.submit(built, operation)
 
     def prepare(self, problem: Problem, config: Config, operands: Operands) -> Call:
-        operation = _built(operation_of(problem, config))
+        operation = built(operation_of(problem, config))
         known: dict[tuple[int, int], Arguments] = {}  # TMA's descriptors hold the addresses, and are slow to make
 
         def call(a: torch.Tensor, out: torch.Tensor) -> None:

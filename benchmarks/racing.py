@@ -1,0 +1,28 @@
+"""The measuring loop in this process, for backends that exist only in a benchmark."""
+
+import pyarrow as pa
+
+from sweep.backends import Backend
+from sweep.job import BackendInfo, Job, Method, WorkerInfo
+from sweep.measure.blame import Blame
+from sweep.measure.device import Gpu
+from sweep.measure.race import Race
+from sweep.problem import Contender, Problem, Task, Usage
+from sweep.report.rank import Standing, rank
+from sweep.shapes.transformer import Transformer
+from sweep.store.rows import to_rows
+from sweep.store.schema import RESULTS
+
+LLAMA = Transformer("llama8b", 4096, intermediate=14336, heads=32, kv_heads=8, head_dim=128, vocab=128256, layers=32)
+
+
+def standing(gpu: Gpu, problem: Problem, **backends: Backend) -> Standing:
+    """An untuned race, which every backend must finish."""
+    task = Task(problem, Usage("", None, "", 1, None, None), tuple(Contender(name, False) for name in backends))
+    outcome = Race(task, Job("cuda", (), Method(), 60, 600, 2), gpu, backends, Blame(gpu, lambda *_: None, {})).run()
+    gpu.release()
+    if failures := {each.backend: result.verdict for each, result in outcome.results.items() if result.verdict}:
+        raise RuntimeError(f"{problem}: {failures}")
+    worker = WorkerInfo(gpu.name, None, "", None, gpu.bandwidth / 1e9, dict.fromkeys(backends, BackendInfo(False, "")))
+    (only,) = rank(pa.Table.from_pylist(to_rows(task, outcome, worker, Method())[0], RESULTS))
+    return only
