@@ -55,7 +55,7 @@ def test_a_list_of_grids_is_their_union_and_a_huge_one_is_refused():
     (spec,) = with_grids(triton, {"triton": [{"warps": [4, 8], "stages": 3}, {"kernel": "many"}]})
     assert spec.grid == ({"warps": 4, "stages": 3}, {"warps": 8, "stages": 3}, {"kernel": "many"})
     with pytest.raises(SweepError, match="1,000,000 combinations"):
-        with_grids(triton, {"triton": dict.fromkeys(("warps", "stages", "split_k"), list(range(100)))})
+        with_grids(triton, {"triton": {key: list(range(100)) for key in ("warps", "stages", "split_k")}})
 
 
 def test_an_entry_point_joins_auto_and_a_broken_library_costs_its_own_row(tmp_path):

@@ -10,6 +10,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from sweep.backends.registry import known
 from tests.helpers import environment, faulty, finish, processes_in, rows, shapes, start, stored, sweep, wait_until
 
