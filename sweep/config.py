@@ -15,7 +15,7 @@ from sweep.backends.user_code import check_helpers_agree
 from sweep.errors import SweepError
 from sweep.formats import FORMATS, OUTPUT_FORMATS
 from sweep.job import Job, Method
-from sweep.problem import LAYOUTS, OPS
+from sweep.problem import LAYOUTS, OPS, Problem
 from sweep.schema import DEFAULT_MAX_CALL_S, DEFAULT_SHAPES, Cluster, Schema, ShapeSet
 from sweep.shapes.mnk import Mnk, read_mnk
 from sweep.shapes.transformer import Transformer
@@ -46,11 +46,12 @@ class Settings:
     def backends_on(self, device: str) -> tuple[BackendSpec, ...]:
         return tuple(spec for spec in self.backends if spec.named or device in spec.devices)
 
-    def job_on(self, device: str) -> Job:
+    def job_on(self, device: str, preview: tuple[Problem, ...] = ()) -> Job:
         keys = self.keys
         method = Method(keys.seed, keys.timing.interval, keys.timing.budget_s)
         max_call_s = keys.max_call_s or DEFAULT_MAX_CALL_S[device]
-        return Job(device, self.backends_on(device), method, keys.timeout_s, keys.compile_timeout_s, max_call_s)
+        limits = keys.timeout_s, keys.compile_timeout_s, max_call_s
+        return Job(device, self.backends_on(device), method, *limits, preview, any(self.autotune))
 
 
 def read_settings(config: DictConfig) -> Settings:

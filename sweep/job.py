@@ -5,6 +5,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from sweep.backends.registry import BackendSpec
+from sweep.problem import Problem
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class Job:
     timeout_s: float
     compile_timeout_s: float
     max_call_s: float
+    preview: tuple[Problem, ...] = ()  # some of the plan's problems, in the order of their turns
+    tuned: bool = False  # whether any of the rows asked for is
 
 
 class BackendInfo(NamedTuple):

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import random
 from collections.abc import Iterator, Mapping
 
 from sweep.config import Settings
@@ -11,6 +12,7 @@ from sweep.problem import Contender, Problem, Usage
 from sweep.shapes.transformer import Product
 
 MAX_CASES = 2_000_000
+MOST_PREVIEWED = 256
 
 Plan = dict[Problem, Usage]
 
@@ -50,6 +52,12 @@ def work_s(problem: Problem) -> float:
     """One call on a data-centre GPU, roughly: enough to put the longest tasks first and to weigh progress."""
     rate = 600e12 if FORMATS[problem.dtype].size == 2 else 300e12 if problem.dtype == "tf32" else 45e12
     return max(problem.flops / rate, problem.bytes / 2.8e12)
+
+
+def preview(plan: Plan) -> tuple[Problem, ...]:
+    """A sample is enough to compile ahead for: many problems share each kernel."""
+    sample = random.Random(0).sample(list(plan), min(len(plan), MOST_PREVIEWED))
+    return tuple(sorted(sample, key=work_s, reverse=True))
 
 
 def _merge(first: Usage, second: Usage) -> Usage:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sweep.config import Settings
 from sweep.outcome import FAILED
-from sweep.plan import Plan
+from sweep.plan import Plan, preview
 from sweep.recorder import Recorder
 from sweep.report.progress import Progress
 from sweep.report.summary import COLUMNS, print_summary
@@ -29,7 +29,7 @@ def run(settings: Settings, plan: Plan) -> int:
         from sweep.tasks.scheduler import Scheduler
         from sweep.tasks.worker import Worker
 
-        job = settings.job_on(choose_device(settings.keys.device, cluster.workers))
+        job = settings.job_on(choose_device(settings.keys.device, cluster.workers), preview(plan))
         recorder = Recorder(settings, plan, job, folder, progress)
         if (settings.keys.device, job.device) == ("auto", "cpu"):
             recorder.note("No GPU was found, so this sweep runs on the CPU.")

@@ -41,14 +41,11 @@ class Graph:
         c.set_output(True).set_data_type(TYPES[problem.out_dtype]).set_uid(C)
         c.set_dim([batch, m, n]).set_stride([m * n, n, 1])
 
-        notes = cudnn.numerical_note
-        # On tensor cores, fp32 inputs are cut down to tf32.
-        too_coarse = [notes.REDUCED_PRECISION_REDUCTION, *[notes.TENSOR_CORE] * (problem.dtype == "fp32")]
         with _may_refuse():
             graph.validate()
             graph.build_operation_graph()
             graph.create_execution_plans([cudnn.heur_mode.A, cudnn.heur_mode.FALLBACK])
-            graph.deselect_numeric_notes(too_coarse)
+            graph.deselect_numeric_notes([cudnn.numerical_note.REDUCED_PRECISION_REDUCTION])
             graph.check_support()
         self.plans = range(graph.get_execution_plan_count())
 
@@ -78,6 +75,11 @@ class CudnnBackend(Backend):
     def __init__(self) -> None:
         self._handle = cudnn.create_handle()
         self._graph = functools.lru_cache(1)(functools.partial(Graph, self._handle))
+
+    def check(self, problem: Problem, device: torch.device) -> None:
+        super().check(problem, device)
+        if problem.dtype == "fp32":  # barring the plans that are marked as using tensor cores does not stop it
+            raise Unsupported("cuDNN multiplies fp32 as tf32; ask for dtype=tf32")
 
     def configs(self, problem: Problem, operands: Operands) -> list[Config]:
         graph = self._graph(problem)

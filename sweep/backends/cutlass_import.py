@@ -17,6 +17,8 @@ from sweep.cache import node_cache
 
 
 def _run_nvcc(command: list[str], source: str, error_file: str) -> None:
+    # -arch also builds two kinds of PTX, and parses all the headers again for it.
+    command = ["-gencode=arch=compute_90a,code=sm_90a" if word == "-arch=sm_90a" else word for word in command]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         errors = [line for line in done.stderr.splitlines() if "error" in line or "ld:" in line]

@@ -1,6 +1,7 @@
 """FlashInfer's mm_bf16 and bmm_bf16, with one of its backends."""
 
 import functools
+import importlib.util
 from collections.abc import Callable
 
 import flashinfer
@@ -11,6 +12,8 @@ from sweep.backends.protocol import Backend, Call, Config, Operands, Unsupported
 from sweep.problem import Problem
 
 WITH_PDL = ("tgv", "tinygemm", "cute-dsl")  # cudnn accepts the flag, and drops it
+WITHOUT_BIAS = ("cublaslt", "cutlass", "cutile")
+BF16_OUTPUT_ONLY = ("tgv", "tinygemm", "cute-dsl")
 TUNED_OP = "bf16_gemm"
 
 
@@ -21,10 +24,9 @@ def _function(problem: Problem) -> Callable:
 
 class FlashInferBackend(Backend):
     devices = ("cuda",)
-    bias = True
 
     def __init__(self, name: str) -> None:
-        self._name, self.pdl = name, name in WITH_PDL
+        self._name, self.bias, self.pdl = name, name not in WITHOUT_BIAS, name in WITH_PDL
         self._tried: set[tuple[Problem, bool]] = set()
 
     def check(self, problem: Problem, device: torch.device) -> None:
@@ -37,6 +39,10 @@ class FlashInferBackend(Backend):
             raise Unsupported("takes bf16 in layout nt only")
         if problem.batch > 1 and (problem.bias or problem.pdl):
             raise Unsupported("FlashInfer's bmm_bf16 takes neither bias nor pdl")
+        if problem.out_dtype != "bf16" and self._name in BF16_OUTPUT_ONLY:
+            raise Unsupported("writes bf16 only")
+        if self._name == "cutile" and not importlib.util.find_spec("cuda.tile"):
+            raise Unsupported("needs cuTile: pip install cuda-tile")
 
     def configs(self, problem: Problem, operands: Operands) -> list[Config]:
         return [{"autotuner": False}, {"autotuner": True}]

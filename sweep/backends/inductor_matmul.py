@@ -16,10 +16,16 @@ from sweep.problem import Problem
 MODES = ("default", "max-autotune-no-cudagraphs")  # the timer makes the graph
 
 
+def _traced(a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None, dtype: torch.dtype) -> torch.Tensor:
+    if bias is not None and dtype != b.dtype:  # Dynamo cannot trace addmm with an out_dtype
+        return product(a, b, None, dtype) + bias
+    return product(a, b, bias, dtype)
+
+
 class Compiled:
     def __init__(self, problem: Problem, mode: str) -> None:
         # Dynamo keeps a few compilations for each code object and then runs it eagerly, so each gets its own.
-        own = types.FunctionType(product.__code__.replace(), product.__globals__, argdefs=product.__defaults__)
+        own = types.FunctionType(_traced.__code__.replace(), globals())
         self.function: Callable = torch.compile(own, mode=mode, fullgraph=True, dynamic=False)
         self.sources: list[str] = []
 

@@ -18,7 +18,7 @@ TMA_TILES = (
     (128, 128, 64, 4, 6),
     (128, 256, 64, 8, 4),
 )
-SHORT_K_TMA_TILES = ((64, 64, 64, 4, 3), (128, 128, 64, 4, 3), (128, 256, 64, 8, 3))
+SHORT_K_TMA_TILES = ((64, 64, 64, 4, 3), (128, 128, 64, 4, 3))
 POINTER_TILES = (
     (16, 64, 128, 4, 6),
     (32, 64, 128, 4, 4),
@@ -122,7 +122,7 @@ def _estimate_us(config: KernelConfig, gemm: Gemm, card: Card) -> float:
     # Small tiles fetch their operands from shared memory more often for the same arithmetic.
     arithmetic = 2 * block_m * block_n * depth / sm_flop_per_us * (1 + 12 / block_m + 12 / block_n)
     reading = (block_m + block_n) * depth * gemm.size / 96e3
-    storing = 0.4 + block_m * block_n / 40e3
+    storing = 0.4 / config.resident(gemm, card) + block_m * block_n / 40e3
     tile = (max(arithmetic, reading) + storing) * (1 if config.kernel == "many" else 1.3)
     waves = -(-_tiles(gemm, block_m, block_n) * split // card.sms)
     from_dram = gemm.batch * gemm.k * gemm.n * gemm.size / 3e6

@@ -71,6 +71,10 @@ class KernelConfig:
             return f"needs {needed} bytes of shared memory, and the card has {card.shared_bytes}"
         return None
 
+    def resident(self, gemm: Gemm, card: Card) -> int:
+        """Programs that run at once on one SM, and hide each other's latency."""
+        return max(1, min(4, card.shared_bytes // self.shared_bytes(gemm)))
+
     def shared_bytes(self, gemm: Gemm) -> int:
         if self.kernel == "vector":
             return 0

@@ -174,5 +174,4 @@ def _product(
     options |= {"A_TRANSPOSED": a.stride(-1) != 1, "B_TRANSPOSED": b.stride(-1) != 1}
     tensors = _descriptor(a, block_m, block_k), _descriptor(b, block_k, block_n), bias
     arguments = (*tensors, _descriptor(c, block_m, block_n // 2), n, tiles_m, tiles_n, tiles, split, steps)
-    resident = max(1, card.shared_bytes // config.shared_bytes(gemm))
-    return Launch(many_tokens, min(tiles, card.sms * min(resident, 4)), arguments, options)
+    return Launch(many_tokens, min(tiles, card.sms * config.resident(gemm, card)), arguments, options)

@@ -1,18 +1,19 @@
 """A device and its loaded backends, which outlive any one task."""
 
+import contextlib
 import socket
 from pathlib import Path
 
 import torch
 
-from sweep.backends import Backend
+from sweep.backends import Backend, Unsupported
 from sweep.backends.load import load, versions
 from sweep.job import BackendInfo, Job, Phase, Suspect, WorkerInfo
 from sweep.measure.blame import Announce, Blame, Spoiled, verdict_of
 from sweep.measure.device import open_device
 from sweep.measure.race import Race
 from sweep.outcome import Outcome, Verdict
-from sweep.problem import Task
+from sweep.problem import Problem, Task
 
 
 class Bench:
@@ -56,4 +57,15 @@ class Bench:
             suspect = Suspect(spec.name)
             if spec.name in names and spec.name not in self._backends and suspect not in verdicts | self._unloadable:
                 with blame.on(suspect, Phase.LOAD):
-                    self._backends[spec.name] = load(spec, self._scratch)
+                    backend = load(spec, self._scratch)
+                    if not spec.grid and len(coming := self._coming(backend)) > 1:
+                        backend.foresee(coming, self._job.tuned, self._device.torch)
+                    self._backends[spec.name] = backend
+
+    def _coming(self, backend: Backend) -> list[Problem]:
+        accepted = []
+        for problem in self._job.preview if type(backend).foresee is not Backend.foresee else ():
+            with contextlib.suppress(Unsupported):
+                backend.check(problem, self._device.torch)
+                accepted.append(problem)
+        return accepted

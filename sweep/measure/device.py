@@ -100,7 +100,8 @@ class Gpu(Device):
         self.name, self.uuid = gpu.name, f"GPU-{gpu.uuid}"
         self.cache_bytes = gpu.L2_cache_size
         self.bandwidth = 2 * gpu.memory_clock_rate * 1e3 * gpu.memory_bus_width / 8
-        self.capture_stream = torch.cuda.Stream()
+        self._hertz = gpu.clock_rate * 1e3  # each read of that attribute takes a millisecond
+        self.capture_stream, self._released = torch.cuda.Stream(), torch.cuda.Event()
         self._evictor = torch.ones(2 * self.cache_bytes // 4, device=self.torch)
         try:
             pynvml.nvmlInit()
@@ -118,6 +119,12 @@ class Gpu(Device):
     def evict(self) -> None:
         """Fill L2 with other data. Reading leaves no dirty lines for the next kernel to write back."""
         self._evictor.sum()
+
+    def hold(self, microseconds: int) -> torch.cuda.Event:
+        """Keep the stream waiting. The event fires when it goes on."""
+        torch.cuda._sleep(int(microseconds * self._hertz / 1e6))
+        self._released.record()
+        return self._released
 
     def free_bytes(self) -> int:
         return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
@@ -153,7 +160,7 @@ class Gpu(Device):
             return super().peak_flops(dtype)
         form = FORMATS[dtype]
         rate = rates[0] if form.size == 2 else rates[1] if form.tensor_core else rates[2]
-        return rate * self._gpu.multi_processor_count * self._gpu.clock_rate * 1e3
+        return rate * self._gpu.multi_processor_count * self._hertz
 
 
 class Cpu(Device):

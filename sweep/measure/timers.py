@@ -17,6 +17,7 @@ from sweep.problem import Problem
 
 MAX_CALLS = 256  # in one sample
 LAUNCH_S = 3e-6
+HOLD_US = 100  # about what the host needs to launch a graph
 
 
 def calls_per_sample(problem: Problem, device: Device, one_call_s: float = 0) -> int:
@@ -134,9 +135,15 @@ class GraphTimer(Timer):
     def sample(self) -> float:
         # Rotation alone is not enough: loads marked evict-first never displace the previous contender's lines, and
         # would hit them on every pass.
-        self._device.evict()
-        self.graph.replay()
-        self._device.synchronize()
+        for hold_us in (HOLD_US + self.count, 10 * HOLD_US, 50 * HOLD_US):
+            self._device.evict()
+            # If the GPU reached the first event while the host was still queueing the graph, that wait would count.
+            released = self._device.hold(hold_us)
+            self.graph.replay()
+            late = released.query()
+            self._device.synchronize()
+            if not late:
+                break
         return self._start.elapsed_time(self._end) * 1e3 / self.count
 
 

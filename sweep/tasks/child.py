@@ -1,6 +1,5 @@
 """The process that touches the device. It may crash at any moment, so it says what it is about to do first."""
 
-import ctypes
 import faulthandler
 import os
 import signal
@@ -9,15 +8,9 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-PR_SET_PDEATHSIG = 1
-
 
 def main() -> None:
-    connection_fd, stack_fd, parent = map(int, sys.argv[1:])
-    # However the worker dies, and whatever a kernel is doing, this process must not keep the GPU.
-    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != parent:
-        return
+    connection_fd, stack_fd = map(int, sys.argv[1:])
     faulthandler.enable(all_threads=False)
     faulthandler.register(signal.SIGUSR1, stack_fd, all_threads=False)
     os.set_inheritable(connection_fd, False)

@@ -5,7 +5,6 @@ import os
 import re
 import signal
 import subprocess
-import sys
 import tempfile
 import time
 from dataclasses import dataclass
@@ -13,9 +12,9 @@ from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
 
-import sweep
 from sweep.job import Job, Phase, Suspect
 from sweep.outcome import Verdict, shorten
+from sweep.subprocesses import python_command
 
 # A first call whose stack runs through one of these is building its kernel, not running it.
 COMPILERS = re.compile(
@@ -40,17 +39,9 @@ class MeasuringProcess:
         self.step: tuple[Suspect | None, Phase] = (None, Phase.LOAD)
         self._output, self._stack = (tempfile.TemporaryFile("a+b", buffering=0, dir=scratch) for _ in range(2))  # noqa: SIM115
         self._connection, theirs = Pipe()
-        # This very copy of the package, in place of the working folder, which could shadow anything.
-        start = f"import sys; sys.path[0] = {str(Path(sweep.__file__).parents[1])!r}; import sweep; del sys.path[0]"
         handles = theirs.fileno(), self._stack.fileno()
         self._process = subprocess.Popen(
-            [
-                sys.executable,
-                "-uc",
-                f"{start}; from sweep.tasks.child import main; main()",
-                *map(str, handles),
-                str(os.getpid()),
-            ],
+            [*python_command("sweep.tasks.child"), *map(str, handles)],
             env=os.environ | environment,
             stdin=subprocess.DEVNULL,
             stdout=self._output,

@@ -1,6 +1,7 @@
 """Every installed backend, through the real measuring loop: right on what it accepts, and refusing the rest."""
 
 import functools
+import re
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,7 @@ CASES = {
     "fp32": problem(24, 256, 512, "fp32"),
     "tf32": problem(24, 256, 512, "tf32"),
     "fp16 output": problem(24, 256, 512, out="fp16"),
+    "fp32 output": problem(24, 256, 512, out="fp32"),
     "fp32 output and bias": problem(24, 256, 512, out="fp32", bias=True),
 }
 SPECS = [
@@ -47,8 +49,8 @@ def loaded(spec):
 def test_right_and_captured_or_refused(spec, device, case):
     result = untuned(race(opened(device), CASES[case], it=loaded(spec)))["it"]
     if result.status == "unsupported":
-        # Only FlashInfer has backends for other cards than the one at hand.
-        assert case != "nt" or "on sm_" in result.verdict.reason or "on this CPU" in result.verdict.reason
+        # The plainest case is refused only for what the machine lacks.
+        assert case != "nt" or re.search("sm_|on this CPU|needs (nvcc|cuTile)", result.verdict.reason)
         pytest.skip(result.verdict.reason)
     assert result.verdict is None
     assert result.timer == ("graph" if device == "cuda" else "wall")

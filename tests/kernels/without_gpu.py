@@ -6,8 +6,8 @@ import sys
 
 import torch
 import triton
-from triton.backends.compiler import GPUTarget
 
+from sweep.backends.triton_ahead import NoGpu
 from sweep.kernels import KernelConfig, matmul
 from sweep.kernels.choose import candidates
 from sweep.kernels.config import Card
@@ -55,12 +55,7 @@ def interpret():
 
 def build(arch):
     """Default configs must compile, and fit the card's shared memory."""
-
-    class Absent:
-        get_current_device = get_current_stream = staticmethod(lambda *_: 0)
-        get_current_target = staticmethod(lambda: GPUTarget("cuda", arch, 32))
-
-    triton.runtime.driver.set_active(Absent())
+    triton.runtime.driver.set_active(NoGpu(arch))
     card, checked = CARDS[arch], 0
     sizes = [(1, 4096, 4096), (4, 4096, 4096), (16, 128, 8192), (96, 4096, 4096), (2048, 4096, 2048), (33, 517, 129)]
     kinds = [

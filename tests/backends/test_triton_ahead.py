@@ -1,0 +1,35 @@
+import subprocess
+import sys
+
+from sweep.backends.triton_matmul import start_building
+from sweep.kernels.config import Card
+from tests.helpers import environment, problem
+
+CARD = Card(90, 132, 227 << 10)
+PROBLEMS = [
+    problem(1, 4096, 4096, batch=1),
+    problem(12, 128, 4096, batch=3, bias=True),
+    problem(264, 512, 1024, "fp16", "fp32", "tn"),
+]
+ON_REAL_OPERANDS = f"""
+import triton
+from sweep.backends.triton_ahead import *
+from sweep.measure.operands import Workspace
+from tests.helpers import opened
+
+triton.runtime.driver.set_active(NoGpu(90))
+triton.knobs.compilation.listener = lambda cache_hit, **_: print(cache_hit)
+for each in {PROBLEMS}:
+    operands = Workspace(each, opened("cpu"), 2, 0).operands[1]
+    build([(each, configs_for(each, operands, {CARD})[0], operands)], {CARD})
+"""
+
+
+def test_kernels_built_ahead_are_the_ones_that_measuring_asks_for(tmp_path, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    assert start_building(PROBLEMS, False, CARD).wait(300) == 0
+    later = subprocess.run(
+        [sys.executable, "-c", ON_REAL_OPERANDS], env=environment(), capture_output=True, text=True, check=True
+    )
+    hits = later.stdout.split()
+    assert (len(hits) >= len(PROBLEMS), set(hits)) == (True, {"True"})
