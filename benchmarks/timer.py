@@ -3,7 +3,8 @@
 python -m benchmarks.timer
 """
 
-import statistics
+import re
+from statistics import median
 
 import torch
 from torch.profiler import ProfilerActivity, profile
@@ -19,6 +20,7 @@ from sweep.measure.device import Gpu
 from sweep.measure.timers import calls_per_sample
 from sweep.problem import Problem
 
+EVICTION = re.compile("at::native::reduce_kernel|Memset")
 PROBLEMS = [
     Problem("bmm", "bf16", "bf16", "bf16", "nt", p.batch, p.m, p.n, p.k, bias=False, pdl=False)
     for tokens in (1, 4, 16, 64, 200, 512, 1024, 4096)
@@ -44,29 +46,52 @@ class Slowed(TorchBackend):
         return call
 
 
-def timer_over_trace(gpu: Gpu, problem: Problem, backend: Backend) -> float:
-    """The timer's reading, profiler off, over the span of the same graph's kernels in a trace."""
-    arena = Arena(problem, gpu, Blame(gpu, lambda *_: None, {}), seed=0)
-    entry = Entry(Suspect("", ""), backend, next(iter(backend.configs(problem, arena.workspace.operands[0]))))
-    arena.admit(entry)
-    gpu.settle()
-    timed = statistics.median(arena.sample(entry) for _ in range(9))
-    with profile(activities=[ProfilerActivity.CUDA]) as trace:
-        for _ in range(5):
-            arena.sample(entry)
-    kernels = [e for e in trace.events() if e.device_type.name == "CUDA"]
-    replays: list[list] = []
-    for event in sorted(kernels, key=lambda e: e.time_range.start):
-        if "at::native::reduce_kernel" in event.name:  # the read that evicts the cache before each replay
-            replays.append([])
-        elif replays and "Memset" not in event.name:
-            replays[-1].append(event.time_range)
-    spans = [max(r.end for r in ranges) - ranges[0].start for ranges in replays if ranges]
-    return timed / (statistics.median(spans) / entry.timer.count)
+class Subject:
+    """One backend's graph for one problem, and what the timer reads."""
+
+    def __init__(self, arena: Arena, problem: Problem, backend: Backend) -> None:
+        self.name, self._arena = f"{type(backend).__name__} {problem[5:9]}", arena
+        config = next(iter(backend.configs(problem, arena.workspace.operands[0])))
+        self.entry = Entry(Suspect(self.name), backend, config)
+        arena.admit(self.entry)
+
+    def timed_us(self) -> float:
+        return median(self._arena.sample(self.entry) for _ in range(9))
+
+    def traced_us(self) -> tuple[float, float]:
+        """The span of the graph's kernels in a trace, and the timer's reading of those same replays."""
+        with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as trace:
+            meanwhile = self.timed_us()
+        replays: list[list] = [[]]
+        for event in sorted(trace.events(), key=lambda event: event.time_range.start):
+            if "spin_kernel" in event.name:  # the hold before each replay
+                replays.append([])
+            elif event.device_type.name == "CUDA" and not EVICTION.search(event.name):
+                replays[-1].append(event.time_range)
+        spans = [max(r.end for r in ranges) - ranges[0].start for ranges in replays[1:] if ranges]
+        return median(spans) / self.entry.timer.count, meanwhile
 
 
-def main() -> None:
-    gpu, ties, found, planted = Gpu(), 0, 0, []
+def against_the_profiler(gpu: Gpu) -> None:
+    timed = {}
+    for problem in PROBLEMS:  # all of them first: once started, the profiler leaves hooks in every launch
+        arena = Arena(problem, gpu, Blame(gpu, lambda *_: None, {}), seed=0)
+        for backend in (TorchBackend, TritonBackend):
+            subject = Subject(arena, problem, backend())
+            gpu.settle()
+            timed[subject] = subject.timed_us()
+    traced = {subject: subject.traced_us() for subject in timed}
+    for title, readings in (("profiler off", timed), ("same replays", {each: us for each, (_, us) in traced.items()})):
+        ratios = {subject.name: us / traced[subject][0] for subject, us in readings.items()}
+        apart = {name: ratio for name, ratio in ratios.items() if abs(ratio - 1) > 0.03}
+        spread = f"{min(ratios.values()):.3f} to {max(ratios.values()):.3f}, median {median(ratios.values()):.3f}"
+        print(f"timer over trace, {title}: {spread}; {len(ratios) - len(apart)} of {len(ratios)} within 3%")
+        for name, ratio in apart.items():
+            print(f"  {name}: {ratio:.3f}")
+
+
+def verdicts(gpu: Gpu) -> None:
+    ties, found, planted = 0, 0, []
     for problem in PROBLEMS:
         for backend in (TritonBackend, TorchBackend):
             twins = standing(gpu, problem, first=backend(), second=backend())
@@ -76,17 +101,11 @@ def main() -> None:
         found += pair.top == ["honest"]
         planted.append(pair.times_us[1] / pair.times_us[0] - 1)
     print(f"{gpu.name}: one kernel under two names ties in {ties} of {2 * len(PROBLEMS)} races")
-    print(f"a 3% slowdown is found on {found} of {len(PROBLEMS)} shapes, and reads {statistics.median(planted):.1%}")
-
-    ratios = [timer_over_trace(gpu, p, backend()) for p in PROBLEMS for backend in (TorchBackend, TritonBackend)]
-    within = sum(abs(ratio - 1) <= 0.03 for ratio in ratios)
-    print(f"timer over trace: {min(ratios):.3f} to {max(ratios):.3f}, median {statistics.median(ratios):.3f}; ", end="")
-    print(f"{within} of {len(ratios)} within 3%")
-    for index, ratio in enumerate(ratios):
-        if abs(ratio - 1) > 0.03:
-            print(f"  {('torch', 'triton')[index % 2]} {PROBLEMS[index // 2][5:9]}: {ratio:.3f}")
+    print(f"a 3% slowdown is found on {found} of {len(PROBLEMS)} shapes, and reads {median(planted):.1%}")
 
 
 if __name__ == "__main__":
     with torch.no_grad():
-        main()
+        card = Gpu()
+        verdicts(card)
+        against_the_profiler(card)

@@ -18,10 +18,12 @@ from sweep.measure.operands import Workspace
 from tests.helpers import opened
 
 triton.runtime.driver.set_active(NoGpu(90))
-triton.knobs.compilation.listener = lambda cache_hit, **_: print(cache_hit)
+hits = []
+triton.knobs.compilation.listener = lambda cache_hit, **_: hits.append(cache_hit)
 for each in {PROBLEMS}:
     operands = Workspace(each, opened("cpu"), 2, 0).operands[1]
     build([(each, configs_for(each, operands, {CARD})[0], operands)], {CARD})
+print(*hits)
 """
 
 
