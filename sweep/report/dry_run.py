@@ -50,7 +50,7 @@ def print_plan(settings: Settings, plan: Plan) -> None:
 def _seconds(problem: Problem, rivals: tuple[Contender, ...], device: str, max_call_s: float) -> float:
     entries = sum(8 if tuned else 1 for _, tuned in rivals)
     if device == "cuda":
-        call_s, fixed_s = work_s(problem), 0.015 * entries
+        call_s, fixed_s = work_s(problem), 0.02 * entries
     else:
         call_s, fixed_s = max(problem.flops / 100e9, problem.bytes / 20e9), 0.2 + problem.bytes / 0.4e9
     return 0 if call_s > max_call_s else fixed_s + call_s * (6 * entries + 10 * len(rivals) + 30 * (device == "cuda"))
