@@ -43,7 +43,7 @@ def _operation(dtype: str, out_dtype: str, layout: str, *kernel: Any) -> Any:
     fp32, inputs, output = TYPES["fp32"], TYPES[dtype], TYPES[out_dtype]
     main_loop, epilogue = SCHEDULES[schedule]
     description = cppgen.TileDescription(
-        tile,
+        [tile[0] * cluster_m, tile[1] * cluster_n, tile[2]],  # it takes the whole cluster's tile
         stages=0,  # as many as fit
         warp_count=[4, 1, 1],
         math_instruction=cppgen.MathInstruction([64, tile[1], 16], inputs, inputs, fp32, library.OpcodeClass.TensorOp),
