@@ -61,7 +61,7 @@ def with_cudnn(problem: Problem, a: Tensor, b: Tensor, out: Tensor) -> Bound:
 
 def with_cutlass(problem: Problem, a: Tensor, b: Tensor, out: Tensor) -> Bound:
     """The adapter's kernel, with the interface's own arguments."""
-    from cuda.bindings.driver import CUstream
+    from cuda.bindings.driver import CUdeviceptr, CUstream
 
     from sweep.backends.cutlass_matmul import CutlassBackend, built, cppgen, operation_of
 
@@ -70,7 +70,8 @@ def with_cutlass(problem: Problem, a: Tensor, b: Tensor, out: Tensor) -> Bound:
     if config["transposed"]:
         a, b, m, n = b, a, n, m
     sizes, scales = cppgen.GemmCoord(m, n, problem.k), operation.epilogue_type(1.0, 0.0)
-    arguments = cppgen.GemmArguments(operation, sizes, a, b, out, out, output_op=scales)
+    addresses = [CUdeviceptr(x.data_ptr()) for x in (a, b, out, out)]
+    arguments = cppgen.GemmArguments(operation, sizes, *addresses, output_op=scales)
 
     def call() -> None:
         arguments.stream = CUstream(stream())
