@@ -22,8 +22,11 @@ def serve(connection: Connection) -> None:
     from sweep.measure.bench import Bench
     from sweep.measure.blame import Spoiled
 
+    output = os.dup(1)  # a backend may redirect or close the original
+
     def announce(*step: Any) -> None:
-        connection.send(("step", step))
+        # With how much has been printed so far: by the time this is read, the step may have added its last words.
+        connection.send(("step", (step, os.fstat(output).st_size)))
 
     job, scratch = connection.recv()
     bench = Bench(job, Path(scratch), announce)

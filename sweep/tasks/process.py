@@ -65,7 +65,7 @@ class MeasuringProcess:
                 kind, body = self._connection.recv()
                 if kind != "step":
                     break
-                self.step, printed = body, os.fstat(self._output.fileno()).st_size
+                self.step, printed = body
         except (EOFError, ConnectionError):
             raise self._autopsy(printed) from None
         if kind == "done":
