@@ -106,7 +106,8 @@ def test_the_axes_multiply(cli):
 
 @pytest.mark.parametrize("name", [path.stem for path in (CONF / "experiment").glob("*.yaml")])
 def test_every_experiment_plans(cli, name):
-    status, out, _ = cli(f"+experiment={name}", "device=cuda", "dry_run=true")
+    # With a cluster, a library need not be installed here.
+    status, out, _ = cli(f"+experiment={name}", "cluster.address=auto", "dry_run=true")
     assert (status, "triton (tuned)" in out) == (0, True)
 
 
