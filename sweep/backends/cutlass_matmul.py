@@ -21,15 +21,16 @@ SCHEDULES = {  # the main loop's and the epilogue's
     "pingpong": ("TmaWarpSpecializedPingpong", "TmaWarpSpecialized"),
 }
 KEYS = ("tile_m", "tile_n", "tile_k", "cluster_m", "cluster_n", "schedule", "transposed")
-# By the most tokens that each suits. A tile has 64 rows or more, so few tokens go in its columns: `transposed`.
-KERNELS = {
-    16: (64, 16, 256, 1, 1, "pingpong", True),
-    64: (64, 64, 128, 1, 1, "pingpong", True),
-    256: (64, 128, 128, 1, 1, "pingpong", False),
-    768: (128, 128, 64, 2, 1, "cooperative", False),
-    2**31: (128, 256, 64, 2, 1, "cooperative", False),
-}
-PINGPONG = (64, 256, 64, 2, 1, "pingpong", False)
+# A tile has 64 rows or more, so few tokens go in its columns: `transposed`.
+KERNELS = (
+    UP_TO_16 := (64, 16, 256, 1, 1, "pingpong", True),
+    UP_TO_64 := (64, 64, 128, 1, 1, "pingpong", True),
+    SQUARE := (128, 128, 64, 2, 1, "cooperative", False),
+    WIDE := (128, 256, 64, 2, 1, "cooperative", False),
+    (64, 128, 128, 1, 1, "pingpong", False),
+    (64, 256, 64, 2, 1, "pingpong", False),
+)
+ENOUGH_TILES = 100  # to occupy most of an sm_90 card
 NVCC_BYTES = 3 << 30
 
 
@@ -58,6 +59,13 @@ def _operation(dtype: str, out_dtype: str, layout: str, *kernel: Any) -> Any:
     return cppgen.GemmOperationUniversal(
         90, description, a, b, c, cppgen.LinearCombination(output, c.alignment, fp32, fp32)
     )
+
+
+def _default(problem: Problem) -> tuple:
+    if problem.m <= 64:
+        return UP_TO_16 if problem.m <= 16 else UP_TO_64
+    wide_tiles = problem.batch * -(-problem.m // WIDE[0]) * -(-problem.n // WIDE[1])
+    return WIDE if problem.n >= WIDE[1] and wide_tiles >= ENOUGH_TILES else SQUARE
 
 
 def operation_of(problem: Problem, config: Config) -> Any:
@@ -116,12 +124,11 @@ class CutlassBackend(Backend):
             raise Unsupported("needs nvcc on the PATH")
 
     def configs(self, problem: Problem, operands: Operands) -> list[Config]:
-        default = next(kernel for most, kernel in KERNELS.items() if problem.m <= most)
         # Swizzling the order of the tiles helps L2, once there are enough of them in both directions.
         swizzles = (8, 1) if min(problem.m, problem.n) >= 2048 else (1,)
         return [
             dict(zip(KEYS, kernel, strict=True), swizzle=swizzle)
-            for kernel in (default, *KERNELS.values(), PINGPONG)
+            for kernel in (_default(problem), *KERNELS)
             for swizzle in swizzles
             if problem.m <= 16 * kernel[1] or not kernel[-1]
         ]

@@ -1,5 +1,6 @@
 """FlashInfer's mm_bf16 and bmm_bf16, with one of its backends."""
 
+import contextlib
 import functools
 import importlib.util
 from collections.abc import Callable
@@ -46,6 +47,13 @@ class FlashInferBackend(Backend):
 
     def configs(self, problem: Problem, operands: Operands) -> list[Config]:
         return [{"autotuner": False}, {"autotuner": True}]
+
+    def compile(self, problem: Problem, configs: list[Config], operands: Operands) -> None:
+        # FlashInfer's backends share a workspace, which cuDNN may move: let it, before a graph holds the address.
+        for config in configs:
+            with contextlib.suppress(Unsupported):
+                self.prepare(problem, config, operands)
+        self._tried.clear()  # the workspace's size is part of the autotuner's key, so each must look again
 
     def prepare(self, problem: Problem, config: Config, operands: Operands) -> Call:
         tuned, b = config["autotuner"], without_batch(operands.b)

@@ -63,7 +63,7 @@ class Backend(ABC):
         return [{}]
 
     def compile(self, problem: Problem, configs: list[Config], operands: Operands) -> None:  # noqa: B027
-        """Optionally build these configs side by side, before each is prepared."""
+        """Optionally build these configs side by side. Called before any contender is prepared or captured."""
 
     @abstractmethod
     def prepare(self, problem: Problem, config: Config, operands: Operands) -> Call:

@@ -76,7 +76,7 @@ class Race:
                 entries[text] = Entry(Suspect(name, text), backend, config)
         if self._verdict(name):
             return []
-        if len(entries) > 1 and not self._verdict(name, ALL_CONFIGS):
+        if not self._verdict(name, ALL_CONFIGS):
             # A fault here costs no row: each config is then built alone, and the guilty one fails again.
             with self._blame.on(Suspect(name, ALL_CONFIGS), Phase.COMPILE):
                 backend.compile(self._problem, [e.config for e in entries.values() if not arena.failed(e)], operands)
