@@ -3,6 +3,7 @@
 python -m benchmarks.scale
 """
 
+import itertools
 import os
 import random
 import subprocess
@@ -36,14 +37,15 @@ def plan_of(rows: int) -> Plan:
 
 def store(rows: int, out: Path) -> None:
     noise, batch = random.Random(0), []
-    samples = [20 + noise.random() for _ in range(1 << 16)]
+
+    def made_up() -> Result:
+        return Result("{}", None, 0.5, [20 + noise.random() for _ in range(12)], "graph", "cold")
+
+    # Made beforehand, as that is the workers' share; too many for Parquet's dictionaries to hold.
+    outcomes = [Outcome({rival: made_up() for rival in RIVALS}, peak_tflops=1000) for _ in range(10_000)]
     with RunFolder(out) as folder:
-        for problem, usage in plan_of(rows).items():
-            starts = {rival: noise.randrange(len(samples) - 12) for rival in RIVALS}
-            results = {
-                rival: Result("{}", None, 0.5, samples[i : i + 12], "graph", "cold") for rival, i in starts.items()
-            }
-            batch += to_rows(Task(problem, usage, RIVALS), Outcome(results, peak_tflops=1000), WORKER, Method())[0]
+        for (problem, usage), outcome in zip(plan_of(rows).items(), itertools.cycle(outcomes)):
+            batch += to_rows(Task(problem, usage, RIVALS), outcome, WORKER, Method())[0]
             if len(batch) >= 1000:
                 folder.append(batch, [])
                 batch = []

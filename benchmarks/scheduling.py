@@ -21,7 +21,7 @@ from sweep.report.progress import Progress
 from sweep.store.folder import RunFolder
 from sweep.tasks.cluster import connect
 
-TASK_S = 0.2  # about what a tuned problem takes on an H100
+TASK_S = 0.2  # about half of what a tuned problem takes
 START_S = 4 + 16 / (os.cpu_count() or 1)  # for every worker to be up
 
 

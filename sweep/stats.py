@@ -2,7 +2,6 @@
 
 import functools
 import math
-import statistics
 from collections.abc import Sequence
 
 
@@ -22,4 +21,5 @@ def median_interval(samples: Sequence[float], confidence: float = 0.95) -> tuple
     """(low, median, high)."""
     ordered = sorted(samples)
     beyond = _outside(len(ordered), confidence)
-    return ordered[beyond], statistics.median(ordered), ordered[-1 - beyond]
+    middle = len(ordered) // 2
+    return ordered[beyond], (ordered[middle] + ordered[~middle]) / 2, ordered[~beyond]

@@ -2,10 +2,12 @@
 
 import contextlib
 import io
+import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -35,23 +37,30 @@ def scan(path: Path, table: str, columns: list[str] | None = None) -> Iterator[p
     columns = columns or SCHEMAS[table].names
     # The journal is opened first: a driver that folds it in meanwhile unlinks it, and leaves this handle readable.
     with _open_journal(path) as journal, _open_parquet(path) as stored:
-        latest = {
-            case: i for i, frame in enumerate(frames(journal)) for case in frame["results"]["case_id"].to_pylist()
-        }
-        replaced = pa.array(list(latest), pa.string())
-        keep = pc.invert(pc.is_in(stored.read(["case_id"])["case_id"], replaced)) if latest else None
+        # Copied, so that each frame's other columns can go.
+        cases = [pa.concat_arrays(frame["results"]["case_id"].chunks) for frame in frames(journal)]
+        replaced = pa.chunked_array(cases, pa.string())
+        keep = pc.invert(pc.is_in(stored.read(["case_id"])["case_id"], replaced)) if cases else None
         done = 0
         for batch in stored.iter_batches(GROUP_ROWS, columns=columns):
             piece = pa.Table.from_batches([batch]).cast(pa.schema(map(SCHEMAS[table].field, columns)))
             yield piece if keep is None else piece.filter(keep[done : done + len(batch)])
             done += len(batch)
-        yield from _regroup(
-            _current(frame[table], i, latest).select(columns) for i, frame in enumerate(frames(journal))
-        )
+        latest = _last_frames(replaced)
+        known = itertools.islice(frames(journal), len(cases))  # a running sweep may have added more
+        yield from _regroup(_current(frame[table], i, latest).select(columns) for i, frame in enumerate(known))
+
+
+def _last_frames(cases: pa.ChunkedArray) -> dict[str, int]:
+    """For the few cases that are in several frames. Each chunk is one frame's."""
+    frame = np.repeat(np.arange(cases.num_chunks), [len(chunk) for chunk in cases.chunks] or 0)
+    seen = pa.table({"case": cases, "frame": frame}).group_by("case").aggregate([("frame", "max"), ("frame", "count")])
+    again = seen.filter(pc.field("frame_count") > 1)
+    return dict(zip(again["case"].to_pylist(), again["frame_max"].to_pylist(), strict=True))
 
 
 def _current(rows: pa.Table, frame: int, latest: dict[str, int]) -> pa.Table:
-    keep = [latest.get(case) == frame for case in rows["case_id"].to_pylist()]
+    keep = [latest.get(case, frame) == frame for case in rows["case_id"].to_pylist()] if latest else []
     return rows if all(keep) else rows.filter(keep)
 
 
