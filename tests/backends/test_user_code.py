@@ -15,7 +15,7 @@ def write(folder, **files):
 
 def test_a_snapshot_carries_its_helpers_and_outlives_the_files(tmp_path):
     home = write(tmp_path / "home", mine="from travelling import f as matmul", travelling="f = max", unused="")
-    spec = resolve(f"{home}/mine.py:matmul", remote=False)
+    (spec,) = resolve(f"{home}/mine.py:matmul", remote=False)
     assert set(spec.code.files) == {"mine.py", "travelling.py"}
     home.rename(tmp_path / "gone")
     assert load(spec, tmp_path / "scratch")._function is max
@@ -23,7 +23,7 @@ def test_a_snapshot_carries_its_helpers_and_outlives_the_files(tmp_path):
 
 def test_an_edit_to_a_helper_changes_the_versions(tmp_path):
     def fingerprint(text):
-        return versions(resolve(f"{write(tmp_path, mine='from helper import f', helper=text)}/mine.py:f", False))
+        return versions(*resolve(f"{write(tmp_path, mine='from helper import f', helper=text)}/mine.py:f", False))
 
     assert fingerprint("f = 1") == fingerprint("f = 1") != fingerprint("f = 2")
 
@@ -39,4 +39,4 @@ def test_mistakes_are_found_without_running_the_file(tmp_path, text, words):
 def test_two_helpers_of_one_name_are_refused(tmp_path):
     homes = [write(tmp_path / name, mine="from util import f", util=f"f = '{name}'") for name in "ab"]
     with pytest.raises(SweepError, match="different modules of one name"):
-        check_helpers_agree(resolve(f"{home}/mine.py:f", remote=False).code for home in homes)
+        check_helpers_agree(resolve(f"{home}/mine.py:f", remote=False)[0].code for home in homes)
