@@ -24,4 +24,5 @@ def node_cache() -> Path:
 
 def cache_environment() -> dict[str, str]:
     """Points each library at the node's cache, unless the user has chosen a folder for it."""
-    return {name: os.environ.get(name, str(node_cache() / folder)) for name, folder in FOLDERS.items()}
+    cache = node_cache()
+    return {name: os.environ.get(name, str(cache / folder)) for name, folder in FOLDERS.items()}

@@ -1,6 +1,10 @@
 """Number formats, as plain records so that the driver can use them without torch."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import torch
 
 
 @dataclass(frozen=True)
@@ -19,3 +23,9 @@ FORMATS = {
     "tf32": Format("fp32", "float32", 4, 11, tensor_core=True),
 }
 OUTPUT_FORMATS = [name for name, form in FORMATS.items() if form.storage == name]
+
+
+def torch_dtype(name: str) -> "torch.dtype":
+    import torch
+
+    return getattr(torch, FORMATS[name].torch_name)

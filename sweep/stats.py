@@ -21,5 +21,5 @@ def median_interval(samples: Sequence[float], confidence: float = 0.95) -> tuple
     """(low, median, high)."""
     ordered = sorted(samples)
     beyond = _outside(len(ordered), confidence)
-    middle = len(ordered) // 2
+    middle = len(ordered) // 2  # statistics.median would sort again, for every stored row
     return ordered[beyond], (ordered[middle] + ordered[~middle]) / 2, ordered[~beyond]

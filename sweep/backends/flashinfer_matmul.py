@@ -71,5 +71,5 @@ class FlashInferBackend(Backend):
                 call(operands.a, operands.out, search=tuned)
             except (ValueError, BackendSupportedError, LibraryError) as error:  # how it refuses a problem
                 raise Unsupported(str(error)) from error
-            self._tried = {each for each in self._tried if each[0] == problem} | {(problem, tuned)}
+            self._tried.add((problem, tuned))
         return call

@@ -16,7 +16,7 @@ from triton.backends.compiler import GPUTarget
 from sweep.backends.protocol import Config, Operands
 from sweep.backends.triton_matmul import build, configs_for
 from sweep.cache import node_cache
-from sweep.formats import FORMATS
+from sweep.formats import torch_dtype
 from sweep.kernels.config import Card
 from sweep.problem import Problem
 
@@ -34,7 +34,7 @@ def placeholders(problem: Problem) -> Operands:
     batch = [problem.batch] * (problem.op == "bmm")
 
     def tensor(dtype: str, *shape: int) -> torch.Tensor:
-        return torch.empty(shape, dtype=getattr(torch, FORMATS[dtype].torch_name), device="meta")
+        return torch.empty(shape, dtype=torch_dtype(dtype), device="meta")
 
     def matrix(dtype: str, rows: int, columns: int, letter: str) -> torch.Tensor:
         return tensor(dtype, *batch, columns, rows).mT if letter == "t" else tensor(dtype, *batch, rows, columns)

@@ -63,8 +63,10 @@ class Bench:
                     self._backends[spec.name] = backend
 
     def _coming(self, backend: Backend) -> list[Problem]:
+        if type(backend).foresee is Backend.foresee:  # it would do nothing with them
+            return []
         accepted = []
-        for problem in self._job.preview if type(backend).foresee is not Backend.foresee else ():
+        for problem in self._job.preview:
             with contextlib.suppress(Unsupported):
                 backend.check(problem, self._device.torch)
                 accepted.append(problem)

@@ -2,14 +2,8 @@
 
 import torch
 
-from sweep.formats import FORMATS
-
 _THREADS = torch.get_num_threads()
 _BLAS = torch.backends.cuda.preferred_blas_library() if torch.cuda.is_available() else None
-
-
-def torch_dtype(name: str) -> torch.dtype:
-    return getattr(torch, FORMATS[name].torch_name)
 
 
 def impose_contract(dtype: str) -> None:

@@ -12,8 +12,8 @@ from pathlib import Path
 import pynvml
 import torch
 
-from sweep.formats import FORMATS
-from sweep.measure.contract import impose_contract, torch_dtype
+from sweep.formats import FORMATS, torch_dtype
+from sweep.measure.contract import impose_contract
 from sweep.problem import Problem
 
 # Dense FLOP per clock on one SM, from NVIDIA's architecture papers: (16-bit, tf32, fp32).

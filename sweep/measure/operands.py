@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 
 from sweep.backends import Operands
-from sweep.formats import FORMATS
-from sweep.measure.contract import torch_dtype
+from sweep.formats import FORMATS, torch_dtype
 from sweep.measure.device import Device
 from sweep.problem import Problem
 

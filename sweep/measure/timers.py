@@ -133,9 +133,9 @@ class GraphTimer(Timer):
             empty.capture_end()
 
     def sample(self) -> float:
-        # Rotation alone is not enough: loads marked evict-first never displace the previous contender's lines, and
-        # would hit them on every pass.
         for hold_us in (HOLD_US + self.count, 10 * HOLD_US, 50 * HOLD_US):
+            # Rotation alone is not enough: loads marked evict-first never displace the previous contender's lines, and
+            # would hit them on every pass.
             self._device.evict()
             # If the GPU reached the first event while the host was still queueing the graph, that wait would count.
             released = self._device.hold(hold_us)

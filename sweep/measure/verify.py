@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from sweep.formats import FORMATS
-from sweep.measure.contract import torch_dtype
+from sweep.formats import FORMATS, torch_dtype
 from sweep.measure.operands import Workspace
 from sweep.outcome import Verdict
 from sweep.problem import Problem

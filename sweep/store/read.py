@@ -46,14 +46,14 @@ def scan(path: Path, table: str, columns: list[str] | None = None) -> Iterator[p
             piece = pa.Table.from_batches([batch]).cast(pa.schema(map(SCHEMAS[table].field, columns)))
             yield piece if keep is None else piece.filter(keep[done : done + len(batch)])
             done += len(batch)
-        latest = _last_frames(replaced)
+        latest = _last_frames(replaced) if cases else {}
         known = itertools.islice(frames(journal), len(cases))  # a running sweep may have added more
         yield from _regroup(_current(frame[table], i, latest).select(columns) for i, frame in enumerate(known))
 
 
 def _last_frames(cases: pa.ChunkedArray) -> dict[str, int]:
     """For the few cases that are in several frames. Each chunk is one frame's."""
-    frame = np.repeat(np.arange(cases.num_chunks), [len(chunk) for chunk in cases.chunks] or 0)
+    frame = np.repeat(np.arange(cases.num_chunks), [len(chunk) for chunk in cases.chunks])
     seen = pa.table({"case": cases, "frame": frame}).group_by("case").aggregate([("frame", "max"), ("frame", "count")])
     again = seen.filter(pc.field("frame_count") > 1)
     return dict(zip(again["case"].to_pylist(), again["frame_max"].to_pylist(), strict=True))

@@ -25,7 +25,7 @@ def method_text(method: Method) -> str:
 def to_rows(task: Task, outcome: Outcome, worker: WorkerInfo, method: Method) -> tuple[list[Row], list[Row]]:
     """(results, trials). The rows of one race share `measured_at`, which is how their samples are known to pair up."""
     problem, problem_id = task.problem, task.problem.id
-    # One dict with every key, copied and filled in: merging small ones takes twice as long.
+    # One dict with every key, copied and filled in: merging small ones is slower.
     shared = dict(
         BLANK,
         **problem._asdict(),

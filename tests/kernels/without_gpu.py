@@ -7,11 +7,12 @@ import sys
 import torch
 import triton
 
-from sweep.backends.triton_ahead import NoGpu
+from sweep.backends.triton_ahead import NoGpu, placeholders
 from sweep.kernels import KernelConfig, matmul
 from sweep.kernels.choose import candidates
 from sweep.kernels.config import Card
 from sweep.kernels.launch import describe, launches
+from tests.helpers import problem
 
 CARDS = {
     80: Card(80, 108, 163 << 10),
@@ -58,18 +59,12 @@ def build(arch):
     triton.runtime.driver.set_active(NoGpu(arch))
     card, checked = CARDS[arch], 0
     sizes = [(1, 4096, 4096), (4, 4096, 4096), (16, 128, 8192), (96, 4096, 4096), (2048, 4096, 2048), (33, 517, 129)]
-    kinds = [
-        (torch.bfloat16, False, "nt"),
-        (torch.float16, False, "tn"),
-        (torch.float32, True, "nt"),
-        (torch.float32, False, "nn"),
-    ]
-    for (m, n, k), (dtype, tf32, layout) in itertools.product(sizes, kinds):
-        a, b = (torch.empty(shape[::-1], dtype=dtype).T if letter == "t" else torch.empty(shape, dtype=dtype)
-                for shape, letter in zip(((m, k), (k, n)), layout, strict=True))  # fmt: skip
-        out = torch.empty(m, n, dtype=dtype)
+    kinds = [("bf16", "nt"), ("fp16", "tn"), ("tf32", "nt"), ("fp32", "nn")]
+    for size, (dtype, layout) in itertools.product(sizes, kinds):
+        a, b, bias, out = placeholders(problem(*size, dtype, layout=layout, bias=True))
+        tf32 = dtype == "tf32"
         config = candidates(describe(a, b, out, tf32), card)[0]
-        for launch in launches(a, b, out[0], out, tf32, arch >= 90, config, card):
+        for launch in launches(a, b, bias, out, tf32, arch >= 90, config, card):
             kernel = launch.kernel.warmup(*launch.arguments, grid=(1,), **launch.options)
             assert kernel.metadata.shared <= card.shared_bytes, (config, dtype, layout, kernel.metadata.shared)
         checked += 1
