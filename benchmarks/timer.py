@@ -13,7 +13,7 @@ from benchmarks.racing import LLAMA, standing
 from sweep.backends import Backend, Call, Config, Operands
 from sweep.backends.torch_matmul import TorchBackend
 from sweep.backends.triton_matmul import TritonBackend
-from sweep.job import Suspect
+from sweep.job import Method, Suspect
 from sweep.measure.arena import Arena, Entry
 from sweep.measure.blame import Blame
 from sweep.measure.device import Gpu
@@ -75,7 +75,7 @@ class Subject:
 def against_the_profiler(gpu: Gpu) -> None:
     timed = {}
     for problem in PROBLEMS:  # all of them first: once started, the profiler leaves hooks in every launch
-        arena = Arena(problem, gpu, Blame(gpu, lambda *_: None, {}), seed=0)
+        arena = Arena(problem, gpu, Blame(gpu, lambda *_: None, {}), Method())
         for backend in (TorchBackend, TritonBackend):
             subject = Subject(arena, problem, backend())
             gpu.settle()
@@ -97,7 +97,7 @@ def verdicts(gpu: Gpu) -> None:
             twins = standing(gpu, problem, first=backend(), second=backend())
             ties += len(twins.top) == 2
         idle_us = 0.03 * twins.times_us[0] * calls_per_sample(problem, gpu) - 1.5  # less the idle kernel's launch
-        pair = standing(gpu, problem, honest=TorchBackend(), slowed=Slowed(int(idle_us * gpu.clock_mhz())))
+        pair = standing(gpu, problem, honest=TorchBackend(), slowed=Slowed(int(idle_us * gpu.clock().sm_mhz)))
         found += pair.top == ["honest"]
         planted.append(pair.times_us[1] / pair.times_us[0] - 1)
     print(f"{gpu.name}: one kernel under two names ties in {ties} of {2 * len(PROBLEMS)} races")

@@ -99,7 +99,10 @@ def _sweep() -> int:
 
             print_plan(settings, plan)
         else:
-            from sweep.run import run
+            from sweep.tasks.head_start import on_this_node
 
-            status = max(status, run(settings, plan))
+            with on_this_node(settings, plan) as fork_server:
+                from sweep.run import run
+
+                status = max(status, run(settings, plan, fork_server))
     return status

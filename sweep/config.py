@@ -48,10 +48,10 @@ class Settings:
 
     def job_on(self, device: str, preview: tuple[Problem, ...] = ()) -> Job:
         keys = self.keys
-        method = Method(keys.seed, keys.timing.interval, keys.timing.budget_s)
+        method = Method(keys.seed, **dataclasses.asdict(keys.timing), exhaustive=keys.tuning.exhaustive)
         max_call_s = keys.max_call_s or DEFAULT_MAX_CALL_S[device]
         limits = keys.timeout_s, keys.compile_timeout_s, max_call_s
-        return Job(device, self.backends_on(device), method, *limits, preview, any(self.autotune))
+        return Job(device, self.backends_on(device), method, *limits, preview, any(self.autotune), keys.tuning.remember)
 
 
 def read_settings(config: DictConfig) -> Settings:
@@ -90,9 +90,13 @@ def read_settings(config: DictConfig) -> Settings:
 
 def _check_single_values(keys: Schema) -> None:
     one_of(("auto", "cuda", "cpu"))("device", keys.device)
+    one_of(("longest", "given"))("order", keys.order)
+    one_of(("cold", "warm"))("timing.cache", keys.timing.cache)
+    one_of(("graph", "eager"))("timing.launch", keys.timing.launch)
+    one_of(("rested", "sustained"))("timing.load", keys.timing.load)
     _check_cluster(keys.cluster)
     positive = {"timeout_s": keys.timeout_s, "compile_timeout_s": keys.compile_timeout_s, "max_call_s": keys.max_call_s}
-    positive |= {f"timing.{name}": value for name, value in dataclasses.asdict(keys.timing).items()}
+    positive |= {"timing.interval": keys.timing.interval, "timing.budget_s": keys.timing.budget_s}
     for name, value in (positive | {"cluster.wait_s": keys.cluster.wait_s}).items():
         if value is not None and (value <= 0 or math.isnan(value)):
             raise SweepError(f"{name} must be above 0, not {value:g}.")

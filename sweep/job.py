@@ -15,6 +15,10 @@ class Method:
     seed: int = 0
     interval: float = 0.005  # sampling stops once each median is known to this share of itself
     budget_s: float = 0.25  # or after this much sampling on one problem
+    cache: str = "cold"
+    launch: str = "graph"
+    load: str = "rested"
+    exhaustive: bool = False  # every candidate is a finalist
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,8 @@ class Job:
     max_call_s: float
     preview: tuple[Problem, ...] = ()  # some of the plan's problems, in the order of their turns
     tuned: bool = False  # whether any of the rows asked for is
+    remember: bool = False
+    fork_server: str | None = None  # the address of one that the driver has started on the workers' node
 
 
 class BackendInfo(NamedTuple):

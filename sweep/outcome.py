@@ -17,6 +17,15 @@ class Verdict(NamedTuple):
     error_ratio: float | None = None
 
 
+class ClockState(NamedTuple):
+    sm_mhz: int | None
+    throttle: str | None  # what holds the clock down, or "none"
+
+    @property
+    def power_capped(self) -> bool:
+        return "power" in (self.throttle or "")
+
+
 @dataclass
 class Result:
     """What became of one config of one backend."""
@@ -28,6 +37,10 @@ class Result:
     timer: str | None = None
     cache: str | None = None
     kernel: str | None = None
+    host_us: float | None = None
+    sm_clock_mhz: int | None = None
+    throttle: str | None = None
+    remembered: bool = False  # it comes from an earlier search
 
     @property
     def status(self) -> Status:
@@ -42,7 +55,6 @@ class Outcome:
     trials: dict[Contender, list[Result]] = field(default_factory=dict)
     ran: bool = False  # whether any contender got as far as the device
     peak_tflops: float | None = None
-    sm_clock_mhz: int | None = None
     gpu_shared: bool | None = None
     log: str = ""
 

@@ -3,7 +3,8 @@
 import itertools
 import math
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from typing import TypeVar
 
 from sweep.config import Settings
 from sweep.errors import SweepError
@@ -15,6 +16,7 @@ MAX_CASES = 2_000_000
 MOST_PREVIEWED = 256
 
 Plan = dict[Problem, Usage]
+T = TypeVar("T")
 
 
 def make_plan(settings: Settings) -> Plan:
@@ -54,10 +56,19 @@ def work_s(problem: Problem) -> float:
     return max(problem.flops / rate, problem.bytes / 2.8e12)
 
 
-def preview(plan: Plan) -> tuple[Problem, ...]:
+def in_turn(items: list[T], work: Callable[[T], float], order: str) -> list[T]:
+    """Longest first, so that no GPU idles at the end; but the shortest leads, so that a first result comes soon."""
+    if order == "given":
+        return items
+    ordered = sorted(items, key=work, reverse=True)
+    return ordered[-1:] + ordered[:-1]
+
+
+def preview(plan: Plan, order: str) -> tuple[Problem, ...]:
     """A sample is enough to compile ahead for: many problems share each kernel."""
-    sample = random.Random(0).sample(list(plan), min(len(plan), MOST_PREVIEWED))
-    return tuple(sorted(sample, key=work_s, reverse=True))
+    problems = list(plan)
+    chosen = random.Random(0).sample(range(len(problems)), min(len(problems), MOST_PREVIEWED))
+    return tuple(in_turn([problems[index] for index in sorted(chosen)], work_s, order))
 
 
 def _merge(first: Usage, second: Usage) -> Usage:

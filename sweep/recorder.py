@@ -7,7 +7,7 @@ from sweep.backends.registry import install_advice
 from sweep.config import Settings
 from sweep.job import Job, WorkerInfo
 from sweep.outcome import FAILED, Outcome
-from sweep.plan import Plan, contenders
+from sweep.plan import Plan, contenders, in_turn, work_s
 from sweep.problem import Contender, Task, shape_text
 from sweep.report.progress import Progress
 from sweep.store.folder import RunFolder
@@ -38,7 +38,7 @@ class Recorder:
         resumed = f", {cases - missing:,} already stored" if missing < cases else ""
         self.note(f"{worker.device}: {cases:,} cases{resumed}. Writing to {self._folder.path}")
         self._progress.extend(missing)
-        return tasks
+        return in_turn(tasks, lambda task: work_s(task.problem) * len(task.contenders), keys.order)
 
     def _mention_the_absent(self, worker: WorkerInfo) -> None:
         absent = [spec for spec in self._job.backends if spec.name not in worker.backends]

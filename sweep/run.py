@@ -1,6 +1,7 @@
 """One sweep: plan → tasks → measure → store → report."""
 
 import contextlib
+import dataclasses
 import signal
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +16,7 @@ from sweep.store.folder import RunFolder, new_folder, remove_if_unused
 from sweep.tasks.cluster import connect, in_ray_job
 
 
-def run(settings: Settings, plan: Plan) -> int:
+def run(settings: Settings, plan: Plan, fork_server: str | None) -> int:
     """Returns the exit status."""
     cluster = settings.keys.cluster
     with (
@@ -29,7 +30,8 @@ def run(settings: Settings, plan: Plan) -> int:
         from sweep.tasks.scheduler import Scheduler
         from sweep.tasks.worker import Worker
 
-        job = settings.job_on(choose_device(settings.keys.device, cluster.workers), preview(plan))
+        job = settings.job_on(choose_device(settings.keys.device, cluster.workers), preview(plan, settings.keys.order))
+        job = dataclasses.replace(job, fork_server=fork_server)
         recorder = Recorder(settings, plan, job, folder, progress)
         if (settings.keys.device, job.device) == ("auto", "cpu"):
             recorder.note("No GPU was found, so this sweep runs on the CPU.")

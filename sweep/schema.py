@@ -50,6 +50,15 @@ class Cluster:
 class Timing:
     interval: float = key(Method.interval, "stop sampling once each median is known to this share")
     budget_s: float = key(Method.budget_s, "or after this long on one problem")
+    cache: str = key(Method.cache, "cold weights, as in serving, or warm")
+    launch: str = key(Method.launch, "graph, or eager with the host's cost")
+    load: str = key(Method.load, "rested, at the full clock, or sustained")
+
+
+@dataclass
+class Tuning:
+    remember: bool = key(True, "reuse the choice from a node's earlier search")
+    exhaustive: bool = key(Method.exhaustive, "check and time every candidate in full")
 
 
 @dataclass
@@ -73,6 +82,8 @@ class Schema:
     device: str = key("auto", "auto, cuda, cpu")
     cluster: Cluster = field(default_factory=Cluster)
     timing: Timing = field(default_factory=Timing)
+    tuning: Tuning = field(default_factory=Tuning)
+    order: str = key("longest", "which problems run first: longest, or given")
     seed: int = key(Method.seed, "for the operands and the order of turns")
     timeout_s: float = key(60.0, "limit for one call or one timing sample")
     compile_timeout_s: float = key(600.0, "limit for loading a backend or building a kernel")

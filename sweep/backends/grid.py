@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from sweep.backends.protocol import Config
@@ -25,7 +25,17 @@ def with_grids(specs: Sequence[BackendSpec], configs: dict[str, Any]) -> tuple[B
     )
 
 
-def overlay(default: Config, changes: Config) -> Config:
+def contending(offered: Iterable[Config], grid: Sequence[Config], tuned: bool) -> list[Config]:
+    """Which configs run, given those that a backend offers. The first is what an untuned row reports."""
+    rest = iter(offered)
+    if (default := next(rest, None)) is None:
+        raise ValueError("configs() gave no config")
+    if grid:
+        return [_overlay(default, changes) for changes in grid]
+    return [default, *rest] if tuned else [default]
+
+
+def _overlay(default: Config, changes: Config) -> Config:
     """One point of a grid. What it leaves out stays as in the backend's default for the problem."""
     for name, value in changes.items():
         if name not in default:

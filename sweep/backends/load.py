@@ -6,6 +6,7 @@ import importlib.metadata
 import importlib.util
 import inspect
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -80,6 +81,9 @@ def _source_fingerprint(spec: BackendSpec) -> str:
     stem = Path(package.origin).parent.joinpath(*rest)
     files = [stem.with_suffix(".py"), stem / "__init__.py"] if rest else [Path(package.origin)]
     text = b"".join(path.read_bytes() for path in files if path.is_file())
+    if top_level == "sweep":  # an adapter of ours, with the helpers that it imports
+        helpers = sorted(set(re.findall(rb"from sweep\.backends\.(\w+) import", text)) - {b"protocol"})
+        text += b"".join((PACKAGE / "backends" / f"{name.decode()}.py").read_bytes() for name in helpers)
     return digest(text + _our_kernels().encode() if b"sweep.kernels" in text else text)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sweep.problem import Problem
@@ -54,9 +54,6 @@ class Backend(ABC):
             raise Unsupported("has no programmatic dependent launch")
         if problem.act_dtype != problem.dtype and not self.mixed_inputs:
             raise Unsupported("needs A and B in the same format")
-
-    def foresee(self, problems: Sequence[Problem], tuned: bool, device: torch.device) -> None:  # noqa: B027
-        """Optionally start building, in the background, for some of the problems to come. Called once."""
 
     def configs(self, problem: Problem, operands: Operands) -> Iterable[Config]:
         """The default config, then the other tuning candidates. Untuned runs take the first and stop."""

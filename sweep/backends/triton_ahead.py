@@ -1,24 +1,31 @@
-"""A process that fills Triton's disk cache with the kernels that a sweep will need, while the GPU measures others.
+"""Processes that fill Triton's disk cache with the kernels that a sweep will need, while the GPU measures others.
 
-It is only a head start: whatever it has not built, the measuring process builds for itself.
+It is only a head start: whatever they have not built, the measuring process builds for itself.
 """
 
 import fcntl
+import multiprocessing
 import os
-import pickle
-import sys
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
+from sweep.backends.grid import contending
 from sweep.backends.protocol import Config, Operands
-from sweep.backends.triton_matmul import build, configs_for
+from sweep.backends.threads import most_jobs
+from sweep.backends.triton_build import COMPILE_BYTES, build
+from sweep.backends.triton_matmul import configs_for
 from sweep.cache import node_cache
+from sweep.forks import die_with
 from sweep.formats import torch_dtype
 from sweep.kernels.config import Card
+from sweep.kernels.launch import card_of
 from sweep.problem import Problem
+
+SPARE_CORES = 2  # for the measuring process and Ray
 
 
 class NoGpu:
@@ -47,19 +54,28 @@ def placeholders(problem: Problem) -> Operands:
     )
 
 
-def _wanted(problems: Sequence[Problem], tuned: bool, card: Card) -> Iterator[tuple[Problem, Config, Operands]]:
-    for problem in problems:
-        operands = placeholders(problem)
-        for config in configs_for(problem, operands, card)[: None if tuned else 1]:
-            yield problem, config, operands
+def build_for_this_gpu(problems: Sequence[Problem], grid: Sequence[Config], tuned: bool) -> None:
+    build_ahead(problems, grid, tuned, card_of(torch.device("cuda", 0)))  # asking makes no CUDA context
 
 
-def main() -> None:
-    problems, tuned, card = pickle.load(sys.stdin.buffer)
+def build_ahead(problems: Sequence[Problem], grid: Sequence[Config], tuned: bool, card: Card) -> None:
+    def wanted() -> Iterator[tuple[Problem, Config, Card]]:
+        for problem in (problem for problem in problems if problem.act_dtype == problem.dtype):
+            for config in contending(configs_for(problem, placeholders(problem), card), grid, tuned):
+                yield problem, config, card
+
     os.nice(19)
+    triton.runtime.driver.set_active(NoGpu(card.arch))
     # One at a time on a node, with all of its cores. Those that come later find their kernels built.
     with (node_cache() / "ahead.lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        torch.set_num_threads(len(os.sched_getaffinity(0)))
-        triton.runtime.driver.set_active(NoGpu(card.arch))
-        build(_wanted(problems, tuned, card), card)
+        jobs = most_jobs(len(os.sched_getaffinity(0)) - SPARE_CORES, COMPILE_BYTES)
+        # Processes, because Triton's front end holds the GIL.
+        with multiprocessing.get_context("fork").Pool(jobs, die_with, (os.getpid(),)) as pool:
+            for _ in pool.imap_unordered(_build_one, wanted()):
+                pass
+
+
+def _build_one(wanted: tuple[Problem, Config, Card]) -> None:
+    problem, config, card = wanted
+    build(problem, [config], placeholders(problem), card, ThreadPoolExecutor(1), wait=False)

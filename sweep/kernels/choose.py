@@ -1,7 +1,6 @@
 """Which configs suit a product on a card, best guess first. The rules and constants come from an H100."""
 
 import dataclasses
-import functools
 from collections.abc import Iterable, Iterator
 
 from sweep.kernels.config import Card, Gemm, KernelConfig
@@ -28,11 +27,6 @@ POINTER_TILES = (
 )
 # For scalar loads or scalar arithmetic, where a thread's addresses and operands compete for its registers.
 SMALL_TILES = ((16, 32, 64, 4, 3), (32, 32, 64, 4, 3), (64, 64, 32, 4, 3), (128, 64, 32, 4, 3), (128, 128, 32, 8, 3))
-
-
-@functools.lru_cache(maxsize=4096)
-def default_config(gemm: Gemm, card: Card) -> KernelConfig:
-    return candidates(gemm, card)[0]
 
 
 def candidates(gemm: Gemm, card: Card) -> list[KernelConfig]:

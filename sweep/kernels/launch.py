@@ -1,8 +1,7 @@
-"""Check the tensors, choose a config and launch."""
+"""From a product and a config to kernel launches."""
 
-import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -10,65 +9,47 @@ import triton
 from torch import Tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from sweep.kernels.choose import default_config
+from sweep.kernels.choose import candidates
 from sweep.kernels.config import Card, Gemm, KernelConfig
 from sweep.kernels.few_tokens import few_tokens
 from sweep.kernels.many_tokens import many_tokens
 from sweep.kernels.sum_slices import sum_slices
 from sweep.kernels.vector import vector
 
-DTYPES = (torch.bfloat16, torch.float16, torch.float32)
-MAX_SIZE = 2**31 - 2**11  # indices are 32-bit, with room for a last ragged block; offsets are 64-bit
+
+class Tensors(NamedTuple):
+    a: Tensor
+    b: Tensor
+    bias: Tensor | None
+    out: Tensor
+    target: Tensor  # what the product kernel writes: `out`, or the partial sums of a split K
 
 
-class Launch(NamedTuple):
-    kernel: Any
-    programs: int
-    arguments: tuple
-    options: dict[str, Any]
+class Launch:
+    """`bind` gives the kernel's first arguments, which change from call to call; `constants` are its last, by name."""
+
+    def __init__(
+        self, kernel: Any, programs: int, bind: Callable[[Tensors], tuple], sizes: tuple, constants: dict[str, Any]
+    ) -> None:
+        self.kernel, self.programs, self._bind = kernel, programs, bind
+        self._fixed = (*sizes, *(constants[name] for name in kernel.arg_names if name in constants))
+        self._options = {name: value for name, value in constants.items() if name not in kernel.arg_names}
+
+    def arguments(self, tensors: Tensors) -> tuple:
+        return self._bind(tensors) + self._fixed
+
+    def compile(self, tensors: Tensors) -> Any:
+        return self.kernel.warmup(*self.arguments(tensors), grid=(1,), **self._options)
 
 
-def matmul(
-    a: Tensor,
-    b: Tensor,
-    bias: Tensor | None = None,
-    *,
-    out: Tensor | None = None,
-    tf32: bool = False,
-    pdl: bool = False,
-    config: KernelConfig | None = None,
-) -> Tensor:
-    """a @ b + bias, summed in fp32 and rounded once. Forward only.
+class Schedule(NamedTuple):
+    launches: list[Launch]
+    partial_shape: tuple[int, int, int] | None
 
-    `a` is [M, K] and `b` is [K, N], or both have a leading batch; any strides will do. `bias` is [N]. `out` sets the
-    output type, and must not overlap the inputs. fp32 inputs are multiplied in full precision unless `tf32` is set.
-    """
-    if a.ndim not in (2, 3) or a.ndim != b.ndim or a.shape[:-2] != b.shape[:-2] or a.shape[-1] != b.shape[-2]:
-        raise ValueError(f"cannot multiply shapes {tuple(a.shape)} and {tuple(b.shape)}")
-    shape = (*a.shape[:-1], b.shape[-1])
-    if out is None:
-        out = a.new_empty(shape)
-    _check(a, b, bias, out, shape)
-    if a.shape[-1] == 0:
-        return out.zero_() if bias is None else out.copy_(bias)
-    if out.numel():
-        with torch.cuda.device(a.device) if a.is_cuda else contextlib.nullcontext():
-            for kernel, programs, arguments, options in launches(a, b, bias, out, tf32, pdl, config, card_of(a.device)):
-                kernel[(programs,)](*arguments, **options)
-    return out
-
-
-def _check(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor, shape: tuple[int, ...]) -> None:
-    if a.dtype != b.dtype or a.dtype not in DTYPES or out.dtype not in DTYPES:
-        raise ValueError(f"a and b must share one of {DTYPES}, and out have one: got {a.dtype}, {b.dtype}, {out.dtype}")
-    if out.shape != shape:
-        raise ValueError(f"out has shape {tuple(out.shape)}, and the product {shape}")
-    if bias is not None and (bias.shape != shape[-1:] or not bias.is_contiguous()):
-        raise ValueError(f"bias must be contiguous with shape {shape[-1:]}, not {tuple(bias.shape)}")
-    if any(x.device != a.device for x in (b, bias, out) if x is not None):
-        raise ValueError("all tensors must be on one device")
-    if max(*shape, a.shape[-1]) > MAX_SIZE:
-        raise ValueError(f"no dimension may exceed {MAX_SIZE}")
+    def tensors(self, a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor) -> Tensors:
+        # Allocated for each call, so that calls on other streams or in other graphs share nothing.
+        target = out.new_empty(self.partial_shape, dtype=torch.float32) if self.partial_shape else out
+        return Tensors(a, b, bias, out, target)
 
 
 @functools.cache
@@ -110,14 +91,15 @@ def _rows_aligned(x: Tensor, elements: int) -> bool:
     return 1 in (row, column) and x.data_ptr() % 16 == 0 and all(stride and stride % elements == 0 for stride in outer)
 
 
-def _descriptor(x: Tensor, rows: int, columns: int) -> TensorDescriptor:
+def _describer(x: Tensor, rows: int, columns: int) -> Callable[[Tensor], TensorDescriptor]:
     if x.stride(-1) != 1:
         x, rows, columns = x.mT, columns, rows
     batch, row, _ = _strides(x)
-    return TensorDescriptor(x, [1, *x.shape][-3:], [batch or row * x.shape[-2], row, 1], [1, rows, columns])
+    geometry = [1, *x.shape][-3:], [batch or row * x.shape[-2], row, 1], [1, rows, columns]
+    return lambda base: TensorDescriptor(base, *geometry)
 
 
-def launches(
+def schedule(
     a: Tensor,
     b: Tensor,
     bias: Tensor | None,
@@ -126,10 +108,10 @@ def launches(
     pdl: bool,
     config: KernelConfig | None,
     card: Card,
-) -> Iterator[Launch]:
+) -> Schedule:
     """The kernel launches of one product, for running or for compiling ahead."""
     gemm = describe(a, b, out, tf32)
-    config = config or default_config(gemm, card)
+    config = config or candidates(gemm, card)[0]
     if rule := config.broken_rule(gemm, card):
         raise ValueError(rule)
     has_pdl = card.arch >= 90 and not triton.knobs.runtime.interpret
@@ -138,40 +120,51 @@ def launches(
 
     batch, m, n = gemm[:3]
     split = config.split_k
-    target = out if split == 1 else out.new_empty((batch * split, m, n), dtype=torch.float32)
-    tensors = (a, b, bias if split == 1 else None, target)
-    yield _product(*tensors, gemm, config, card, {"PRECISION": "tf32" if tf32 else "ieee", **_pdl(pdl)})
+    plan = Schedule([], (batch * split, m, n) if split > 1 else None)
+    constants: dict[str, Any] = {"PRECISION": "tf32" if tf32 else "ieee", **_pdl(pdl)}
+    plan.launches.append(_product(plan.tensors(a, b, bias, out), gemm, config, card, constants))
     if split > 1:
         slices = max(8, 1 << (split - 1).bit_length())
         block = max(16, 2048 // slices)
         # Only our own first kernel precedes this one, so overlapping its launch is always safe.
-        options = {"SLICES": slices, "BLOCK": block, "num_warps": 2, **_pdl(has_pdl)}
-        yield Launch(sum_slices, batch * m * -(-n // block), (target, bias, out, m, n, _strides(out), split), options)
+        constants = {"SLICES": slices, "BLOCK": block, "num_warps": 2, **_pdl(has_pdl)}
+        programs, sizes = batch * m * -(-n // block), (m, n, _strides(out), split)
+        plan.launches.append(Launch(sum_slices, programs, lambda t: (t.target, t.bias, t.out), sizes, constants))
+    return plan
 
 
 def _pdl(on: bool) -> dict[str, bool]:
     return {"PDL": True, "launch_pdl": True} if on else {"PDL": False}
 
 
-def _product(
-    a: Tensor, b: Tensor, bias: Tensor | None, c: Tensor, gemm: Gemm, config: KernelConfig, card: Card, options: dict
-) -> Launch:
+def _product(tensors: Tensors, gemm: Gemm, config: KernelConfig, card: Card, constants: dict) -> Launch:
+    a, b, _, _, c = tensors
     batch, m, n, k = gemm[:4]
     block_m, block_n, block_k, split = config.block_m, config.block_n, config.block_k, config.split_k
     tiles_m, tiles_n, steps = -(-m // block_m), -(-n // block_n), -(-k // (block_k * split))
     tiles = batch * split * tiles_m * tiles_n
-    options |= {"BLOCK_M": block_m, "BLOCK_N": block_n, "BLOCK_K": block_k}
-    options |= {"num_warps": config.warps, "num_stages": config.stages}
-    if config.kernel != "many":
-        options |= {"ONE_ROW": tiles_m == 1, "WHOLE_K": steps * split * block_k == k}
-        common = (a, b, bias, c, m, n, k, _strides(a), _strides(b), _strides(c), tiles_m, tiles_n)
-        if config.kernel == "vector":
-            del options["PRECISION"]
-            return Launch(vector, tiles, (*common, steps), options)
-        options |= {"SLICES": config.slices, "M_MULTIPLE": 8 if a.stride(-2) == 1 and m % 8 == 0 else 1}
-        return Launch(few_tokens, tiles, (*common, split, steps), options)
+    constants |= {"BLOCK_M": block_m, "BLOCK_N": block_n, "BLOCK_K": block_k}
+    constants |= {"num_warps": config.warps, "num_stages": config.stages}
 
-    options |= {"A_TRANSPOSED": a.stride(-1) != 1, "B_TRANSPOSED": b.stride(-1) != 1}
-    tensors = _descriptor(a, block_m, block_k), _descriptor(b, block_k, block_n), bias
-    arguments = (*tensors, _descriptor(c, block_m, block_n // 2), n, tiles_m, tiles_n, tiles, split, steps)
-    return Launch(many_tokens, min(tiles, card.sms * config.resident(gemm, card)), arguments, options)
+    def pointers(t: Tensors) -> tuple:
+        return t.a, t.b, t.bias if split == 1 else None, t.target
+
+    if config.kernel != "many":
+        constants |= {"ONE_ROW": tiles_m == 1, "WHOLE_K": steps * split * block_k == k}
+        sizes = (m, n, k, _strides(a), _strides(b), _strides(c), tiles_m, tiles_n)
+        if config.kernel == "vector":
+            del constants["PRECISION"]
+            return Launch(vector, tiles, pointers, (*sizes, steps), constants)
+        constants |= {"SLICES": config.slices, "M_MULTIPLE": 8 if a.stride(-2) == 1 and m % 8 == 0 else 1}
+        return Launch(few_tokens, tiles, pointers, (*sizes, split, steps), constants)
+
+    constants |= {"A_TRANSPOSED": a.stride(-1) != 1, "B_TRANSPOSED": b.stride(-1) != 1}
+    for_a, for_b = _describer(a, block_m, block_k), _describer(b, block_k, block_n)
+    for_c = _describer(c, block_m, block_n // 2)
+
+    def descriptors(t: Tensors) -> tuple:
+        a, b, bias, c = pointers(t)
+        return for_a(a), for_b(b), bias, for_c(c)
+
+    programs = min(tiles, card.sms * config.resident(gemm, card))
+    return Launch(many_tokens, programs, descriptors, (n, tiles_m, tiles_n, tiles, split, steps), constants)

@@ -1,7 +1,6 @@
 """One problem's operands and references, and the checks that a config must pass on them."""
 
 import math
-import time
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
@@ -9,15 +8,18 @@ from torch import Tensor
 
 from sweep.backends import Backend, Call, Config
 from sweep.formats import FORMATS
-from sweep.job import Phase, Suspect
+from sweep.job import Method, Phase, Suspect
 from sweep.measure.blame import Blame, Spoiled
 from sweep.measure.contract import impose_contract
-from sweep.measure.device import Device
+from sweep.measure.device import Device, Span
 from sweep.measure.operands import Workspace
-from sweep.measure.timers import Timer, copies_needed, invoke, make_timer
+from sweep.measure.timers import Timer, calls_per_sample, copies_needed, invoke, make_timer
 from sweep.measure.verify import Reference
-from sweep.outcome import Verdict
+from sweep.outcome import ClockState, Verdict
 from sweep.problem import Problem
+
+TRIAL_SHARE = 1 / 3  # of a full sample's length: enough to rank, and quicker to capture
+SUSTAIN_S = 0.25  # about how long a card takes to find the clock that a load allows
 
 
 @dataclass(eq=False)
@@ -27,109 +29,151 @@ class Entry:
     suspect: Suspect
     backend: Backend
     config: Config
-    timer: Timer | None = None  # set once the entry has been verified
-    error_ratio: float = 0.0
+    first_call: Span | None = None  # set once it has passed the exact probe
+    timer: Timer | None = None
+    error_ratio: float | None = None  # set once it has passed on random values too
     kernel: str | None = None
+    clock: ClockState | None = None
 
 
-def bytes_needed(problem: Problem, device: Device, packers: int) -> int:
+def bytes_needed(problem: Problem, device: Device, method: Method, packers: int) -> int:
     """The rotating copies and the probe, two fp32 references, contenders' own weights and outputs, and temporaries."""
-    copies, results = copies_needed(problem, device), problem.batch * problem.m * problem.n
+    copies, results = copies_needed(problem, device, method), problem.batch * problem.m * problem.n
     own_outputs = (copies + 1) * FORMATS[problem.out_dtype].size
     operands = (copies + 1) * problem.bytes * (1 + packers)
     return operands + results * (8 + own_outputs) + 40 * min(device.chunk, problem.bytes)
 
 
 class Damaged(Exception):
-    """Somebody wrote where they should not during the timed rounds. A `watchful` arena can tell who."""
+    """One of several entries wrote where it should not. A `watchful` arena looks at every step, and can tell which."""
 
 
 class Arena:
-    def __init__(self, problem: Problem, device: Device, blame: Blame, seed: int, watchful: bool = False) -> None:
-        self._problem, self._device, self._blame, self._watchful = problem, device, blame, watchful
+    def __init__(self, problem: Problem, device: Device, blame: Blame, method: Method, watchful: bool = False) -> None:
+        self._problem, self._device, self._blame = problem, device, blame
+        self._method, self._watchful = method, watchful
         self._arithmetic_s = problem.flops / device.peak_flops(problem.dtype)
-        self._probe = Workspace(problem, device, 1, seed, exact=True)
-        self.workspace = Workspace(problem, device, copies_needed(problem, device), seed)
+        self._probe = Workspace(problem, device, 1, method.seed, exact=True)
+        self.workspace = Workspace(problem, device, copies_needed(problem, device, method), method.seed)
         self._references = {space: Reference(space, device.chunk) for space in (self._probe, self.workspace)}
+        # Who has run on each since it was last seen whole.
+        self._visitors: dict[Workspace, set[Suspect]] = {space: set() for space in self._references}
 
     def failed(self, entry: Entry) -> bool:
         return entry.suspect in self._blame.verdicts
 
-    def admit(self, entry: Entry) -> None:
-        """Check on random values and on the exact probe, then give the entry its timer."""
-        if self.failed(entry) or entry.timer:
-            return
-        one_call_s = min(self._try_once(entry, self.workspace), self._try_once(entry, self._probe))
-        calls = self._prepare(entry, self.workspace, self.workspace.copies)
-        if calls:
-            with self._turn(entry, Phase.FIRST_CALL):
-                entry.timer = make_timer(calls, self.workspace, self._device, one_call_s)
-            self._inspect(entry, self.workspace)
+    def probe(self, entry: Entry) -> None:
+        """The check that every candidate gets: one call on small integers, which must be exact."""
+        if not entry.first_call:
+            entry.first_call = self._try_once(entry, self._probe)
 
-    def sample(self, entry: Entry) -> float | None:
-        if entry.timer and not self.failed(entry):
-            with self._turn(entry, Phase.RUN):
-                value = entry.timer.sample()
-                self._device.rest(entry.timer.count * value / 1e6, entry.timer.count * self._arithmetic_s)
-            if self._watchful:
-                self._inspect(entry, self.workspace)
-        return None if self.failed(entry) else value
+    def admit(self, entry: Entry) -> None:
+        """The whole check, and a timer for the final rounds."""
+        if self.failed(entry) or entry.error_ratio is not None:
+            return
+        on_random_values = self._try_once(entry, self.workspace)
+        self.probe(entry)
+        self._inspect(self._probe)
+        if on_random_values and entry.first_call:
+            self._equip(entry, min(entry.first_call.least_s, on_random_values.least_s), share=1)
+        self._inspect(self.workspace)
+
+    def trial(self, entry: Entry) -> float | None:
+        """A short sample of a probed candidate."""
+        if entry.timer:
+            return self.sample(entry)
+        if entry.first_call:
+            self._equip(entry, entry.first_call.least_s, TRIAL_SHARE)
+        return entry.timer.latest_us if entry.timer and not self.failed(entry) else None
+
+    def sample(self, entry: Entry, sustained: bool = False) -> float | None:
+        if not entry.timer or self.failed(entry):
+            return None
+        with self._turn(entry, Phase.RUN, self.workspace):
+            if sustained:
+                entry.timer.run_for(SUSTAIN_S)
+                entry.timer.sample()
+                entry.clock = self._device.clock()
+            else:
+                self._device.rest()
+                self._note_work(entry.timer.count, entry.timer.sample() / 1e6)
+        return None if self.failed(entry) else entry.timer.latest_us
 
     def recheck(self, entries: list[Entry]) -> None:
         """Run the very calls that were timed once more, on new activations. An answer kept from earlier fails."""
-        if self.workspace.damage():
-            raise Damaged
-        del self._references[self._probe], self._references[self.workspace]
+        self._inspect(self._probe)
+        self._inspect(self.workspace)
+        self._references.clear()
         self.workspace.renew("A")
         self._references[self.workspace] = Reference(self.workspace, self._device.chunk)
         for entry in entries:
             if entry.timer and not self.failed(entry):
-                with self._turn(entry, Phase.RUN):
+                with self._turn(entry, Phase.RUN, self.workspace):
                     entry.timer.blank_outputs()
                     entry.timer.sample()
-                self._judge(
-                    entry, self.workspace, list(entry.timer.outputs.values()), "the timed calls, on new input: "
-                )
+                outputs = list(entry.timer.outputs.values())
+                self._judge(entry, self.workspace, outputs, "the timed calls, on new input: ")
+        self._inspect(self.workspace)
 
-    def _turn(self, entry: Entry, phase: Phase) -> AbstractContextManager[None]:
+    def _turn(self, entry: Entry, phase: Phase, space: Workspace) -> AbstractContextManager[None]:
+        if self._watchful:
+            self._inspect(space)
         impose_contract(self._problem.dtype)
+        self._visitors[space].add(entry.suspect)
         return self._blame.on(entry.suspect, phase)
+
+    def _note_work(self, calls: int, each_s: float) -> None:
+        self._device.worked(calls * each_s, calls * self._arithmetic_s)
 
     def _prepare(self, entry: Entry, space: Workspace, copies: int) -> list[Call]:
         if not self.failed(entry):
-            with self._turn(entry, Phase.COMPILE):
+            with self._turn(entry, Phase.COMPILE, space):
                 calls = [entry.backend.prepare(self._problem, entry.config, each) for each in space.operands[:copies]]
                 entry.kernel = entry.kernel or entry.backend.kernel(self._problem, entry.config)
         return [] if self.failed(entry) else calls
 
-    def _try_once(self, entry: Entry, space: Workspace) -> float:
-        """Call the entry once and judge its answer. Returns the seconds that the call took."""
+    def _equip(self, entry: Entry, one_call_s: float, share: float) -> None:
+        entry.timer = None
+        count = calls_per_sample(self._problem, self._device, one_call_s, share)
+        copies = copies_needed(self._problem, self._device, self._method, share)
+        if calls := self._prepare(entry, self.workspace, copies):
+            self._device.rest()
+            with self._turn(entry, Phase.FIRST_CALL, self.workspace):
+                entry.timer = timer = make_timer(calls, self.workspace, self._device, self._method, count)
+                self._note_work(timer.count, timer.latest_us / 1e6)
+
+    def _try_once(self, entry: Entry, space: Workspace) -> Span | None:
+        """Call the entry once and judge its answer. Returns how long the call took, unless it failed."""
         calls, operands = self._prepare(entry, space, 1), space.operands[0]
         if not calls:
-            return math.inf
+            return None
         operands.out.fill_(math.nan)
-        self._device.synchronize()
-        output, start = operands.out, time.perf_counter()
-        with self._turn(entry, Phase.FIRST_CALL):
-            output = invoke(calls[0], operands)
-        seconds = time.perf_counter() - start
+        self._device.rest()
+        output = operands.out
+        with self._turn(entry, Phase.FIRST_CALL, space):
+            output, span = self._device.time_once(lambda: invoke(calls[0], operands))
+            self._note_work(1, span.least_s)
         self._judge(entry, space, [output])
-        if output is not operands.out and not self.failed(entry):
+        if self.failed(entry):
+            return None
+        if output is not operands.out:
             # Its memory is about to be reused, and a right answer left in it would hide the next one's gaps.
             output.detach().fill_(math.nan)
-        return seconds
+        return span
 
-    def _inspect(self, entry: Entry, space: Workspace) -> None:
-        if damage := space.damage():
+    def _inspect(self, space: Workspace) -> None:
+        visitors, self._visitors[space] = self._visitors[space], set()
+        if visitors and (damage := space.damage()):
+            if len(visitors) > 1:
+                raise Damaged
             what, outside = damage
-            raise Spoiled(entry.suspect, Verdict("wrong", what, math.inf), fatal=outside)
+            raise Spoiled(visitors.pop(), Verdict("wrong", what, math.inf), fatal=outside)
 
     def _judge(self, entry: Entry, space: Workspace, outputs: list[Tensor], context: str = "") -> None:
-        self._inspect(entry, space)
-        if self.failed(entry):
-            return
-        found = self._references[space].judge(outputs)
+        found = None if self.failed(entry) else self._references[space].judge(outputs)
+        if not isinstance(found, float):
+            self._inspect(space)  # before blaming it for an answer from inputs that another has changed
         if isinstance(found, Verdict):
             self._blame.verdicts[entry.suspect] = found._replace(reason=context + found.reason)
-        else:
-            entry.error_ratio = max(entry.error_ratio, found)
+        elif found is not None and not space.exact:
+            entry.error_ratio = max(entry.error_ratio or 0.0, found)

@@ -1,9 +1,15 @@
 """The accuracy contract: fp32 accumulation and reduction, and TF32 only when asked for by name."""
 
+import functools
+from typing import Any
+
 import torch
 
-_THREADS = torch.get_num_threads()
-_BLAS = torch.backends.cuda.preferred_blas_library() if torch.cuda.is_available() else None
+
+@functools.cache
+def as_found() -> tuple[int, Any]:
+    """The threads and the BLAS library. The first call must come before any backend is loaded."""
+    return torch.get_num_threads(), torch.backends.cuda.preferred_blas_library() if torch.cuda.is_available() else None
 
 
 def impose_contract(dtype: str) -> None:
@@ -13,9 +19,10 @@ def impose_contract(dtype: str) -> None:
     matmul.allow_bf16_reduced_precision_reduction = False
     matmul.allow_fp16_reduced_precision_reduction = False
     matmul.allow_fp16_accumulation = False
-    if torch.get_num_threads() != _THREADS:
-        torch.set_num_threads(_THREADS)
+    threads, blas = as_found()
+    if torch.get_num_threads() != threads:
+        torch.set_num_threads(threads)
     if torch.backends.mkldnn.enabled is False:
         torch.backends.mkldnn.enabled = True  # type: ignore[assignment]
-    if _BLAS is not None and torch.backends.cuda.preferred_blas_library() != _BLAS:
-        torch.backends.cuda.preferred_blas_library(_BLAS)
+    if blas is not None and torch.backends.cuda.preferred_blas_library() != blas:
+        torch.backends.cuda.preferred_blas_library(blas)

@@ -8,17 +8,33 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 import pynvml
 import torch
 
 from sweep.formats import FORMATS, torch_dtype
-from sweep.measure.contract import impose_contract
+from sweep.measure.contract import as_found, impose_contract
+from sweep.outcome import ClockState
 from sweep.problem import Problem
 
 # Dense FLOP per clock on one SM, from NVIDIA's architecture papers: (16-bit, tf32, fp32).
 FLOP_PER_CLOCK = {(8, 0): (2048, 1024, 128), (9, 0): (4096, 2048, 256), (10, 0): (8192, 4096, 256)}
 SETTLE_S = 0.3
+THROTTLES = {
+    "power": pynvml.nvmlClocksEventReasonSwPowerCap,
+    "heat": pynvml.nvmlClocksEventReasonSwThermalSlowdown | pynvml.nvmlClocksEventReasonHwThermalSlowdown,
+    "hardware": pynvml.nvmlClocksEventReasonHwSlowdown | pynvml.nvmlClocksEventReasonHwPowerBrakeSlowdown,
+    "settings": pynvml.nvmlClocksEventReasonApplicationsClocksSetting,
+}
+T = TypeVar("T")
+
+
+class Span(NamedTuple):
+    """Bounds on the device's time for one call, which may also have loaded or compiled something."""
+
+    least_s: float
+    most_s: float
 
 
 class Device(ABC):
@@ -33,6 +49,7 @@ class Device(ABC):
     def __init__(self, kind: str) -> None:
         self.torch = torch.device(kind, 0) if kind == "cuda" else torch.device(kind)
         self._rates: dict[str, float] = {}
+        as_found()
 
     @abstractmethod
     def synchronize(self) -> None: ...
@@ -44,14 +61,24 @@ class Device(ABC):
     def release(self) -> None:
         """Called between problems."""
 
-    def rest(self, busy_s: float, arithmetic_s: float) -> None:  # noqa: B027
-        """Called after a sample, with its length and the least time that its arithmetic takes."""
+    def evict(self) -> None:  # noqa: B027
+        """Fill the cache with other data, where that is quick."""
 
-    def settle(self) -> None:  # noqa: B027
-        """Called before the timed rounds."""
+    def worked(self, busy_s: float, arithmetic_s: float) -> None:  # noqa: B027
+        """Called after some calls, with their length and the least time that their arithmetic takes."""
 
-    def clock_mhz(self) -> int | None:
-        return None
+    def rest(self) -> None:  # noqa: B027
+        """Called before the next ones."""
+
+    def settle(self, ease: float = 1) -> None:  # noqa: B027
+        """Called before the timed rounds. This problem's rests are then `ease` times as long."""
+
+    def clock(self) -> ClockState:
+        return ClockState(None, None)
+
+    def time_once(self, call: Callable[[], T]) -> tuple[T, Span]:
+        start = time.perf_counter()
+        return call(), Span(0, time.perf_counter() - start)
 
     def shared(self) -> bool | None:
         """Whether another process is using the device."""
@@ -102,13 +129,14 @@ class Gpu(Device):
         self.bandwidth = 2 * gpu.memory_clock_rate * 1e3 * gpu.memory_bus_width / 8
         self._hertz = gpu.clock_rate * 1e3  # each read of that attribute takes a millisecond
         self.capture_stream, self._released = torch.cuda.Stream(), torch.cuda.Event()
+        self._before, self._after = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        self._rested_at, self._ease = 0.0, 1.0
         self._evictor = torch.ones(2 * self.cache_bytes // 4, device=self.torch)
         try:
             pynvml.nvmlInit()
             self._nvml = pynvml.nvmlDeviceGetHandleByUUID(self.uuid)
             self.driver = pynvml.nvmlSystemGetDriverVersion()
             self.settle()
-            self.clock_mhz()
             self.shared()
         except pynvml.NVMLError:  # MIG slices and some containers hide these; measuring does not need them
             self._nvml = None
@@ -117,8 +145,17 @@ class Gpu(Device):
         torch.cuda.synchronize()
 
     def evict(self) -> None:
-        """Fill L2 with other data. Reading leaves no dirty lines for the next kernel to write back."""
-        self._evictor.sum()
+        self._evictor.sum()  # reading leaves no dirty lines for the next kernel to write back
+
+    def time_once(self, call: Callable[[], T]) -> tuple[T, Span]:
+        start = time.perf_counter()
+        self._before.record()
+        result = call()
+        self._after.record()
+        host_s = time.perf_counter() - start
+        self.synchronize()
+        seconds = self._before.elapsed_time(self._after) / 1e3
+        return result, Span(max(0, seconds - host_s), seconds)
 
     def hold(self, microseconds: int) -> torch.cuda.Event:
         """Keep the stream waiting. The event fires when it goes on."""
@@ -127,28 +164,35 @@ class Gpu(Device):
         return self._released
 
     def free_bytes(self) -> int:
-        return torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+        reserved, allocated = _allocator_bytes()
+        return torch.cuda.mem_get_info()[0] + reserved["current"] - allocated["current"]
 
     def release(self) -> None:
+        self._ease = 1
         # Dead graphs' pools and odd-sized blocks pile up, but freeing them after every problem is slow.
-        if torch.cuda.memory_reserved() > self._gpu.total_memory / 4:
+        reserved, allocated = _allocator_bytes()
+        if reserved["current"] > min(1.5 * allocated["peak"] + 2**30, self._gpu.total_memory / 4):
             torch.cuda.empty_cache()
 
-    def rest(self, busy_s: float, arithmetic_s: float) -> None:
+    def worked(self, busy_s: float, arithmetic_s: float) -> None:
         # Busy half of the time, an H100 stays under its power limit and keeps its clock; flat out it loses 12%.
-        pause = min(busy_s, 2 * arithmetic_s)
-        if pause > 100e-6:  # the gap between two samples is about this long anyway
+        self._rested_at = time.perf_counter() + self._ease * min(busy_s, 2 * arithmetic_s)
+
+    def rest(self) -> None:
+        if (pause := self._rested_at - time.perf_counter()) > 50e-6:  # no sleep is shorter
             time.sleep(pause)
 
-    def settle(self) -> None:
-        deadline = time.monotonic() + SETTLE_S
-        while self._nvml and time.monotonic() < deadline:
-            if not pynvml.nvmlDeviceGetCurrentClocksEventReasons(self._nvml) & pynvml.nvmlClocksEventReasonSwPowerCap:
-                break
+    def settle(self, ease: float = 1) -> None:
+        self._ease, deadline = ease, time.monotonic() + SETTLE_S
+        while self.clock().power_capped and time.monotonic() < deadline:
             time.sleep(0.01)
 
-    def clock_mhz(self) -> int | None:
-        return self._nvml and pynvml.nvmlDeviceGetClockInfo(self._nvml, pynvml.NVML_CLOCK_SM)
+    def clock(self) -> ClockState:
+        if not self._nvml:
+            return super().clock()
+        reasons = pynvml.nvmlDeviceGetCurrentClocksEventReasons(self._nvml)
+        throttle = ",".join(name for name, bits in THROTTLES.items() if reasons & bits)
+        return ClockState(pynvml.nvmlDeviceGetClockInfo(self._nvml, pynvml.NVML_CLOCK_SM), throttle or "none")
 
     def shared(self) -> bool | None:
         # Counted, not named: in a container NVML's process ids are the host's.
@@ -161,6 +205,12 @@ class Gpu(Device):
         form = FORMATS[dtype]
         rate = rates[0] if form.size == 2 else rates[1] if form.tensor_core else rates[2]
         return rate * self._gpu.multi_processor_count * self._hertz
+
+
+def _allocator_bytes() -> tuple[dict[str, int], dict[str, int]]:
+    """Reserved and allocated. The usual getters each flatten and sort every statistic."""
+    statistics = torch.cuda.memory_stats_as_nested_dict()
+    return statistics["reserved_bytes"]["all"], statistics["allocated_bytes"]["all"]
 
 
 class Cpu(Device):

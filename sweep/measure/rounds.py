@@ -1,9 +1,8 @@
 """Who is sampled when, and when to stop."""
 
 import random
-import statistics
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from sweep.job import Method
@@ -15,7 +14,7 @@ Sampler = Callable[[T], float | None]  # None once the entry has failed
 MIN_ROUNDS = 8  # the fewest that give a 99% interval
 MAX_ROUNDS = 48
 # After each round of a search, candidates slower than the leader by more than this are dropped.
-KEEP_WITHIN = (1.15, 1.06, 1.03, 1.02, 1.01)
+KEEP_WITHIN = (1.25, 1.06, 1.03, 1.02, 1.01, 1.01)
 
 
 def _orders(count: int, seed: int) -> Iterator[list[int]]:
@@ -51,17 +50,22 @@ def interleave(entries: Sequence[T], sample: Sampler, method: Method) -> list[li
     return everyone
 
 
+def promising(first_calls: Mapping[T, tuple[float, float]]) -> list[T]:
+    """From the least and the most seconds that one call took: those who are not surely far behind."""
+    bar = 1.5 * min(most for _, most in first_calls.values())
+    return [entry for entry, (least, _) in first_calls.items() if least <= bar]
+
+
 def search(entries: Sequence[T], sample: Sampler, method: Method) -> tuple[T | None, list[list[float]]]:
     """The fastest entry, and everyone's samples. The hopeless are sampled once."""
     everyone: list[list[float]] = [[] for _ in entries]
     running = dict(enumerate(everyone))
     for within, order in zip(KEEP_WITHIN, _orders(len(entries), method.seed), strict=False):
         _take_turns(entries, order, running, sample)
-        medians = {index: statistics.median(samples) for index, samples in running.items()}
-        running = {
-            index: running[index] for index, median in medians.items() if median <= within * min(medians.values())
-        }
+        # Noise only adds time, so of so few samples the best one says the most.
+        bar = within * min(map(min, running.values()), default=0)
+        running = {index: samples for index, samples in running.items() if min(samples) <= bar}
         if len(running) <= 1:
             break
-    best = min(running, key=lambda index: statistics.median(running[index]), default=None)
+    best = min(running, key=lambda index: min(running[index]), default=None)
     return None if best is None else entries[best], everyone

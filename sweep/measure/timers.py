@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import statistics
 import time
 import warnings
 from abc import ABC, abstractmethod
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 from sweep.backends import Call, Operands
+from sweep.job import Method
 from sweep.measure.device import Device, Gpu
 from sweep.measure.operands import Workspace
 from sweep.problem import Problem
@@ -18,16 +20,21 @@ from sweep.problem import Problem
 MAX_CALLS = 256  # in one sample
 LAUNCH_S = 3e-6
 HOLD_US = 100  # about what the host needs to launch a graph
+WALL_SAMPLE_S = 4e-3  # longer than a graph's, so that waiting for the last call is a small part of it
 
 
-def calls_per_sample(problem: Problem, device: Device, one_call_s: float = 0) -> int:
-    """The same for all contenders, unless one call by the wall clock shows that this one is far slower."""
-    return min(MAX_CALLS, math.ceil(device.sample_s / max(device.floor_s(problem) + LAUNCH_S, one_call_s / 32)))
+def calls_per_sample(problem: Problem, device: Device, one_call_s: float = 0, share: float = 1) -> int:
+    """In a graph. The same for all contenders, unless one call has shown that this one is far slower."""
+    call_s = max(device.floor_s(problem) + LAUNCH_S, one_call_s / 32)
+    return min(MAX_CALLS, math.ceil(share * device.sample_s / call_s))
 
 
-def copies_needed(problem: Problem, device: Device) -> int:
+def copies_needed(problem: Problem, device: Device, method: Method, share: float = 1) -> int:
     """Enough to fill the cache three times. A graph starts from an evicted cache, so one per call is enough too."""
-    most = calls_per_sample(problem, device) if isinstance(device, Gpu) else MAX_CALLS
+    if method.cache == "warm":
+        return 1
+    in_graph = isinstance(device, Gpu) and method.launch == "graph"
+    most = calls_per_sample(problem, device, share=share) if in_graph else MAX_CALLS
     return min(math.ceil(3 * device.cache_bytes / problem.bytes), most)
 
 
@@ -37,13 +44,16 @@ def invoke(call: Call, operands: Operands) -> Tensor:
 
 
 class Timer(ABC):
-    name: str
-    cache = "cold"
+    """Each takes a first sample as it is made."""
 
-    def __init__(self, calls: Sequence[Call], workspace: Workspace, count: int) -> None:
+    name: str
+
+    def __init__(self, calls: Sequence[Call], workspace: Workspace, count: int, cache: str) -> None:
         self._calls, self._workspace, self.count = calls, workspace, count
+        self._cold, self.cache = cache == "cold", cache  # as asked for, and as achieved
         # By copy. Holding them also keeps a function that allocates its result from writing to one warm address.
         self.outputs: dict[int, Tensor] = {}
+        self.latest_us = math.nan
 
     def _run(self, first: int, count: int) -> None:
         calls, operands = self._calls, self._workspace.operands
@@ -57,30 +67,56 @@ class Timer(ABC):
             if output is not self._workspace.operands[copy].out:
                 output.fill_(math.nan)
 
+    def host_us(self) -> float | None:
+        """The host's part of one call, where that is in the samples."""
+        return None
+
     @abstractmethod
     def sample(self) -> float:
         """Microseconds per call. `outputs` then holds what those calls wrote."""
+
+    @abstractmethod
+    def run_for(self, seconds: float) -> None:
+        """The same calls, untimed and without a gap."""
 
 
 class WallTimer(Timer):
     """The host's clock, launch costs included."""
 
-    def __init__(self, calls: Sequence[Call], workspace: Workspace, count: int, device: Device) -> None:
-        super().__init__(calls, workspace, count)
-        self._device = device
-        self.name = "eager" if isinstance(device, Gpu) else "wall"
-        if workspace.copies * workspace.problem.bytes < 2 * device.cache_bytes:
+    def __init__(self, calls: Sequence[Call], workspace: Workspace, device: Device, cache: str) -> None:
+        super().__init__(calls, workspace, 1, cache)
+        self._device, self._host_us = device, list[float]()
+        on_gpu = isinstance(device, Gpu)
+        self.name = "eager" if on_gpu else "wall"
+        if on_gpu:
+            self._run(0, len(calls))  # libraries set up each operand on first use
+        target_s = WALL_SAMPLE_S if on_gpu else device.sample_s
+        self.count = max(1, min(MAX_CALLS, round(target_s * 1e6 / self.sample())))
+        self._host_us.clear()
+        if len(calls) * workspace.problem.bytes < 2 * device.cache_bytes and not (on_gpu and self.count <= len(calls)):
             self.cache = "warm"
+
+    def host_us(self) -> float | None:
+        return statistics.median(self._host_us) if self.name == "eager" and self._host_us else None
 
     def sample(self) -> float:
         self.outputs.clear()
         first = self._workspace.turn
         self._workspace.turn += self.count
+        if self._cold:
+            self._device.evict()
+        else:
+            self._run(0, 1)
         self._device.synchronize()
         start = time.perf_counter()
         self._run(first, self.count)
+        self._host_us.append((time.perf_counter() - start) * 1e6 / self.count)
         self._device.synchronize()
-        return (time.perf_counter() - start) * 1e6 / self.count
+        self.latest_us = (time.perf_counter() - start) * 1e6 / self.count
+        return self.latest_us
+
+    def run_for(self, seconds: float) -> None:
+        self._run(0, math.ceil(seconds * 1e6 / self.latest_us))
 
 
 class NotCapturable(Exception):
@@ -92,19 +128,19 @@ class GraphTimer(Timer):
 
     name = "graph"
 
-    def __init__(self, calls: Sequence[Call], workspace: Workspace, count: int, device: Gpu) -> None:
-        super().__init__(calls, workspace, count)
+    def __init__(self, calls: Sequence[Call], workspace: Workspace, count: int, device: Gpu, cache: str) -> None:
+        super().__init__(calls, workspace, count, cache)
         self._device = device
         self._start, self._end = (torch.cuda.Event(enable_timing=True, external=True) for _ in range(2))
         self.graph = torch.cuda.CUDAGraph()
         device.synchronize()
         with torch.cuda.stream(device.capture_stream):
             self._run(0, min(count, len(calls)))  # libraries set up each stream and operand on first use
-            device.synchronize()
             self._capture()
-        self.blank_outputs()
+        device.synchronize()
+        first_row = self.outputs[0][..., :1, :].fill_(math.nan)
         self.sample()
-        if self.outputs[0].isnan().all():
+        if first_row.isnan().all():
             raise NotCapturable("its work is not launched on the current stream")
 
     def _capture(self) -> None:
@@ -134,9 +170,12 @@ class GraphTimer(Timer):
 
     def sample(self) -> float:
         for hold_us in (HOLD_US + self.count, 10 * HOLD_US, 50 * HOLD_US):
-            # Rotation alone is not enough: loads marked evict-first never displace the previous contender's lines, and
-            # would hit them on every pass.
-            self._device.evict()
+            if self._cold:
+                # Rotation alone is not enough: loads marked evict-first never displace the previous contender's lines,
+                # and would hit them on every pass.
+                self._device.evict()
+            else:
+                self.graph.replay()
             # If the GPU reached the first event while the host was still queueing the graph, that wait would count.
             released = self._device.hold(hold_us)
             self.graph.replay()
@@ -144,12 +183,16 @@ class GraphTimer(Timer):
             self._device.synchronize()
             if not late:
                 break
-        return self._start.elapsed_time(self._end) * 1e3 / self.count
+        self.latest_us = self._start.elapsed_time(self._end) * 1e3 / self.count
+        return self.latest_us
+
+    def run_for(self, seconds: float) -> None:
+        for _ in range(math.ceil(seconds * 1e6 / (self.latest_us * self.count))):
+            self.graph.replay()
 
 
-def make_timer(calls: Sequence[Call], workspace: Workspace, device: Device, one_call_s: float) -> Timer:
-    if isinstance(device, Gpu):
+def make_timer(calls: Sequence[Call], workspace: Workspace, device: Device, method: Method, count: int) -> Timer:
+    if isinstance(device, Gpu) and method.launch == "graph":
         with contextlib.suppress(NotCapturable):
-            return GraphTimer(calls, workspace, calls_per_sample(workspace.problem, device, one_call_s), device)
-    count = max(1, min(MAX_CALLS, round(device.sample_s / one_call_s)))
-    return WallTimer(calls, workspace, count, device)
+            return GraphTimer(calls, workspace, count, device, method.cache)
+    return WallTimer(calls, workspace, device, method.cache)

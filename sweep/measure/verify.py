@@ -52,6 +52,8 @@ class Reference:
         self._dtype = torch_dtype(self._problem.out_dtype)
         self._product = precise_product(workspace.a[0], workspace.b[0], chunk).view(-1, self._problem.n)
         self._bias = None if workspace.bias is None else workspace.bias[0].float().clone()
+        if self._exact and self._bias is None:  # rounded once here, rather than for every candidate
+            self._product = self._product.to(self._dtype)
 
     def judge(self, outputs: Sequence[Tensor]) -> Verdict | float:
         """Why these answers to the same problem are wrong; or else their worst error over its bound."""

@@ -12,7 +12,7 @@ from sweep.stats import median_interval
 MARGIN = 0.01  # a smaller lead is not worth acting on, however sure it is
 CONFIDENCE = 0.99
 # Rows are rivals only if they agree in all of these.
-RACE = ["device", "timer", "cache", "problem_id"]
+RACE = ["device", "timer", "cache", "load", "problem_id"]
 COLUMNS = [*RACE, "backend", "status", "time_us", "time_lo_us", "time_hi_us", "samples_us", "measured_at"]
 
 

@@ -21,8 +21,9 @@ from sweep.store.read import read_results, results_file
 
 VARIANT = ["op", "dtype", "act_dtype", "out_dtype", "layout", "bias", "pdl"]
 SHAPE = ["op", "batch", "m", "n", "k"]
-DETAILS = ["model", "tp", "label", "autotune", "reason", "tflops", "gbps", "roofline", "gpu_shared"]
-COLUMNS = list(dict.fromkeys([*rank.COLUMNS, *VARIANT, *SHAPE, *DETAILS]))
+DETAILS = ["model", "tp", "label", "autotune", "reason", "tflops", "gbps", "roofline"]
+NOTES = ["gpu_shared", "throttle", "remembered"]
+COLUMNS = list(dict.fromkeys([*rank.COLUMNS, *VARIANT, *SHAPE, *DETAILS, *NOTES]))
 BASELINE = "torch"
 MOST_SHAPES, MOST_FAILURES = 400, 200
 
@@ -42,10 +43,20 @@ def print_summary(rows: pa.Table, path: Path, everything: bool = False) -> None:
     _print_wins(out, rows, standings)
     _print_not_run(out, rows, names)
     _print_failures(out, rows, None if everything else MOST_FAILURES)
-    if shared := pc.sum(rows["gpu_shared"]).as_py():
-        out.print(f"\n{count(shared, 'row')} ran while another process was using the GPU.", style="yellow")
+    _print_notes(out, rows)
     tally = ", ".join(f"{each['counts']:,} {each['values']}" for each in rows["status"].value_counts().to_pylist())
     out.print(f"\n{count(len(rows), 'row')}{f' ({tally})' * bool(tally)} in {printable(str(path))}", soft_wrap=True)
+
+
+def _print_notes(out: Console, rows: pa.Table) -> None:
+    throttled = pc.and_(pc.not_equal(rows["throttle"], "none"), pc.equal(rows["load"], "rested"))
+    for flags, style, text in (
+        (rows["gpu_shared"], "yellow", "ran while another process was using the GPU."),
+        (throttled, "yellow", "ran below the GPU's full clock; the throttle column says why."),
+        (rows["remembered"], "dim", "reused an earlier search's choice; tuning.remember=false searches again."),
+    ):
+        if number := pc.sum(flags).as_py():
+            out.print(f"\n{count(number, 'row')} {text}", style=style)
 
 
 def short_names(backends: list[str]) -> dict[str, str]:
@@ -66,7 +77,7 @@ def _print_shapes(out: Console, rows: pa.Table, standings: list[rank.Standing], 
             row["device"],
             model,
             variant(*(row[name] for name in VARIANT)),
-            f"{row['timer']} timer, {row['cache']} cache",
+            f"{row['timer']} timer, {row['cache']} cache" + ", sustained load" * (row["load"] == "sustained"),
         )
         groups[" · ".join(filter(None, parts))].append((row, standing))
     for title, members in sorted(groups.items()):

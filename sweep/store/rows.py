@@ -34,7 +34,6 @@ def to_rows(task: Task, outcome: Outcome, worker: WorkerInfo, method: Method) ->
         measured_at=time.time_ns() // 1000,
         peak_tflops=outcome.peak_tflops,
         peak_gbps=worker.peak_gbps,
-        sm_clock_mhz=outcome.sm_clock_mhz,
         gpu_shared=outcome.gpu_shared,
         device=worker.device,
         device_uuid=worker.device_uuid,
@@ -55,6 +54,7 @@ def to_rows(task: Task, outcome: Outcome, worker: WorkerInfo, method: Method) ->
             trials.append(_add_verdict(dict(row, time_us=time_us, chosen=trial.config == result.config), trial))
         results.append(_add_verdict(row, result))
         if not result.verdict:
+            row["load"] = method.load
             _add_timing(row, result, *work)
     return results, trials
 
@@ -62,11 +62,13 @@ def to_rows(task: Task, outcome: Outcome, worker: WorkerInfo, method: Method) ->
 def _add_verdict(row: Row, result: Result) -> Row:
     row["config"], row["kernel"], row["error_ratio"] = result.config, result.kernel, result.error_ratio
     row["status"], row["reason"] = result.status, result.verdict and result.verdict.reason
+    row["remembered"] = result.remembered
     return row
 
 
 def _add_timing(row: Row, result: Result, flops: int, traffic: int) -> None:
     row["time_lo_us"], row["time_us"], row["time_hi_us"] = median_interval(result.samples_us)
     row["samples_us"], row["timer"], row["cache"] = result.samples_us, result.timer, result.cache
+    row["host_us"], row["sm_clock_mhz"], row["throttle"] = result.host_us, result.sm_clock_mhz, result.throttle
     row["tflops"], row["gbps"] = flops / row["time_us"] / 1e6, traffic / row["time_us"] / 1e3
     row["roofline"] = max(row["tflops"] / row["peak_tflops"], row["gbps"] / row["peak_gbps"])

@@ -20,17 +20,17 @@ _CASE = (
     ("model label", pa.string()),
     ("calls tokens tp", pa.int64()),
     ("backend", pa.string()),
-    ("autotune", pa.bool_()),
+    ("autotune remembered", pa.bool_()),
     ("config kernel status reason", pa.string()),
 )
 _MEASURED_AT = ("measured_at", pa.timestamp("us", tz="UTC"))
 
 RESULTS = _schema(
     *_CASE,
-    ("time_us time_lo_us time_hi_us", pa.float64()),
+    ("time_us time_lo_us time_hi_us host_us", pa.float64()),
     ("samples_us", pa.list_(pa.float64())),
     ("tflops gbps roofline peak_tflops peak_gbps error_ratio", pa.float64()),
-    ("timer cache", pa.string()),
+    ("timer cache load throttle", pa.string()),
     ("sm_clock_mhz", pa.int64()),
     ("gpu_shared", pa.bool_()),
     ("device device_uuid host driver versions method", pa.string()),

@@ -3,33 +3,29 @@
 import faulthandler
 import os
 import signal
-import sys
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+import torch
 
-def main() -> None:
-    connection_fd, stack_fd = map(int, sys.argv[1:])
+from sweep.measure.bench import Bench
+from sweep.measure.blame import Spoiled
+
+
+def serve(connection_fd: int, stack_fd: int) -> None:
     faulthandler.enable(all_threads=False)
     faulthandler.register(signal.SIGUSR1, stack_fd, all_threads=False)
-    os.set_inheritable(connection_fd, False)
-    serve(Connection(connection_fd))
-
-
-def serve(connection: Connection) -> None:
-    # Imported only now, so that the lines above already hold during these seconds.
-    from sweep.measure.bench import Bench
-    from sweep.measure.blame import Spoiled
-
+    torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"]))  # torch was imported under another value
+    connection = Connection(connection_fd)
     output = os.dup(1)  # a backend may redirect or close the original
 
     def announce(*step: Any) -> None:
         # With how much has been printed so far: by the time this is read, the step may have added its last words.
         connection.send(("step", (step, os.fstat(output).st_size)))
 
-    job, scratch = connection.recv()
-    bench = Bench(job, Path(scratch), announce)
+    job, cache = connection.recv()
+    bench = Bench(job, Path(cache), announce)
     connection.send(("done", None))
     while True:
         task, verdicts = connection.recv()

@@ -1,10 +1,8 @@
 """Starting the measuring process, listening to it, and telling how it died."""
 
-import contextlib
 import os
 import re
 import signal
-import subprocess
 import tempfile
 import time
 from dataclasses import dataclass
@@ -12,9 +10,9 @@ from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
 
+from sweep.forks import Forked
 from sweep.job import Job, Phase, Suspect
 from sweep.outcome import Verdict, shorten
-from sweep.subprocesses import python_command
 
 # A first call whose stack runs through one of these is building its kernel, not running it.
 COMPILERS = re.compile(
@@ -34,25 +32,18 @@ class Fault(Exception):
 
 
 class MeasuringProcess:
-    def __init__(self, job: Job, scratch: Path, environment: dict[str, str]) -> None:
+    def __init__(self, job: Job, scratch: Path, server: str, environment: dict[str, str]) -> None:
         self._job = job
         self.step: tuple[Suspect | None, Phase] = (None, Phase.LOAD)
         self._output, self._stack = (tempfile.TemporaryFile("a+b", buffering=0, dir=scratch) for _ in range(2))  # noqa: SIM115
         self._connection, theirs = Pipe()
-        handles = theirs.fileno(), self._stack.fileno()
-        self._process = subprocess.Popen(
-            [*python_command("sweep.tasks.child"), *map(str, handles)],
-            env=os.environ | environment,
-            stdin=subprocess.DEVNULL,
-            stdout=self._output,
-            stderr=self._output,
-            pass_fds=handles,
-        )
-        theirs.close()
+        with theirs:
+            files = [each.fileno() for each in (self._output, theirs, self._stack)]
+            self._process = Forked(server, "sweep.tasks.child:serve", (), files, environment)
 
     @property
     def alive(self) -> bool:
-        return self._process.poll() is None
+        return self._process.wait(0) is None
 
     def ask(self, request: Any) -> Any:
         """The answer, or a Fault. After a Fault, see whether the process is still `alive`."""
@@ -75,9 +66,9 @@ class MeasuringProcess:
             self.kill()
         raise Fault(suspect, self.step[1], verdict)
 
-    def kill(self) -> None:
-        self._process.kill()
-        self._process.wait()
+    def kill(self) -> int:
+        self._process.send_signal(signal.SIGKILL)
+        return self._process.wait() or 0
 
     def take_output(self) -> str:
         """What the process has printed since the last call."""
@@ -115,10 +106,8 @@ class MeasuringProcess:
         return os.pread(self._stack.fileno(), LOG_BYTES, 0).decode(errors="replace")
 
     def _autopsy(self, printed: int) -> Fault:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(10)
-        self.kill()
-        code, (suspect, phase) = self._process.returncode, self.step
+        self._process.wait(10)
+        code, (suspect, phase) = self.kill(), self.step
         how = f"exited with status {code}" if code >= 0 else f"was killed by {signal.Signals(-code).name}"
         said, _, stack = self._printed_since(printed).partition("Fatal Python error")
         last_words = " ".join(said.strip().splitlines()[-1 if "Traceback" in said else -4 :])

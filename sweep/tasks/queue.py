@@ -5,7 +5,6 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 from sweep.outcome import FAILED, Outcome
-from sweep.plan import work_s
 from sweep.problem import Task
 
 MAX_LOSSES = 3
@@ -25,11 +24,10 @@ def all_failed(outcome: Outcome) -> bool:
 
 
 class WorkQueue:
-    """Longest first. A worker that keeps failing everything is paused while a peer tries the last of its problems."""
+    """A worker that keeps failing everything is paused while a peer tries the last of its problems."""
 
     def __init__(self, tasks: Iterable[Task]) -> None:
-        ordered = sorted(tasks, key=lambda task: work_s(task.problem) * len(task.contenders), reverse=True)
-        self.waiting = collections.deque(map(Ticket, ordered))
+        self.waiting = collections.deque(map(Ticket, tasks))
         self.controls: list[Ticket] = []
         self._streaks: dict[Hashable, list[Task]] = collections.defaultdict(list)
         self._paused: set[Hashable] = set()

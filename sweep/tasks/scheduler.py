@@ -25,7 +25,7 @@ class Client(Protocol):
     """Whom the scheduler works for."""
 
     def tasks_for(self, worker: WorkerInfo) -> list[Task]:
-        """Asked once for each device model."""
+        """In the order of their turns. Asked once for each device model."""
 
     def objection(self, worker: WorkerInfo) -> str | None:
         """Why this worker's rows would not be comparable with its peers'."""
@@ -146,7 +146,7 @@ class Scheduler:
             # A second task waits on each worker to hide the round trip; near the end that would unbalance them.
             for depth in (1, 2):
                 for seat in peers:
-                    if depth == 2 and len(queue.waiting) < 8 * len(self._fleet.seats):
+                    if depth == 2 and len(queue.waiting) < 8 * (len(self._fleet.seats) - 1):
                         break
                     if queue and len(self._held[seat]) < depth and (ticket := queue.take(seat)):
                         if not self._held[seat]:

@@ -4,14 +4,16 @@ It never touches the device itself: a child process does. So a dead child is a k
 dead actor is the cluster's doing and blames nobody.
 """
 
-import os
+import contextlib
+from pathlib import Path
 from typing import Any
 
-from sweep.cache import cache_environment, node_cache
+from sweep.cache import node_cache
 from sweep.errors import SweepError
 from sweep.job import Job, Phase, Suspect, WorkerInfo
 from sweep.outcome import Outcome, Verdict
 from sweep.problem import Task
+from sweep.tasks.head_start import HeadStart, cores_environment
 from sweep.tasks.process import Fault, MeasuringProcess
 
 
@@ -23,6 +25,7 @@ class Worker:
     def __init__(self, job: Job, sharing: int) -> None:
         """`sharing` is the number of workers on this node, which divide its cores."""
         self._job, self._sharing = job, sharing
+        self._server = job.fork_server
         self._process: MeasuringProcess | None = None
         self._unloadable: dict[Suspect, Verdict] = {}
         self._log: list[str] = []
@@ -77,13 +80,20 @@ class Worker:
         if self._process and self._process.alive:
             return self._process
         cache = node_cache()
-        cores = max(1, len(os.sched_getaffinity(0)) // self._sharing)
-        environment = cache_environment() | {"OMP_NUM_THREADS": str(cores)}
-        if self._job.device == "cpu":
-            environment["CUDA_VISIBLE_DEVICES"] = ""
-        self._process = MeasuringProcess(self._job, cache, environment)
+        self._process = self._new_process(cache)
         try:
-            self._process.ask((self._job, cache / "code"))
+            self._process.ask((self._job, cache))
         except Fault as fault:
             raise WorkerUnfit(f"cannot open the device: {fault.verdict.reason}") from None
         return self._process
+
+    def _new_process(self, cache: Path) -> MeasuringProcess:
+        environment = cores_environment(self._sharing)
+        if self._job.device == "cpu":
+            environment["CUDA_VISIBLE_DEVICES"] = ""
+        if self._server:
+            with contextlib.suppress(ConnectionError):  # something killed it
+                return MeasuringProcess(self._job, cache, self._server, environment)
+        self._head_start = HeadStart(self._job, self._sharing)
+        self._server = self._head_start.address
+        return MeasuringProcess(self._job, cache, self._server, environment)

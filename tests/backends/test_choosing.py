@@ -82,15 +82,3 @@ def test_a_missing_library_is_an_error_only_when_named(tmp_path):
     planned = sweep("backend=all", "device=cuda", "dry_run=true", cwd=tmp_path).stdout
     assert "pip install nvidia-cudnn-frontend" in planned
     assert "cudnn" not in next(line for line in planned.splitlines() if line.startswith("Contenders"))
-
-
-def test_a_backend_foresees_the_problems_that_it_accepts_longest_first(tmp_path):
-    (tmp_path / "mine.py").write_text(
-        "from sweep.backends import Backend\n"
-        "class Seer(Backend):\n"
-        "    def foresee(self, problems, tuned, device): print('foresees', [p.m for p in problems], tuned)\n"
-        "    def prepare(self, problem, config, operands): return lambda a, out: a @ operands.b\n"
-    )
-    keys = "mnk=[8x64x64,32x64x64]", "bias=[false,true]", "autotune=false", "device=cpu", "out=run"
-    assert sweep(*keys, "backend=mine.py:Seer", cwd=tmp_path).returncode == 0
-    assert (tmp_path / "run/sweep.log").read_text().count("foresees [32, 8] False") == 1

@@ -1,7 +1,6 @@
 import subprocess
 import sys
 
-from sweep.backends.triton_matmul import start_building
 from sweep.kernels.config import Card
 from tests.helpers import environment, problem
 
@@ -11,6 +10,8 @@ PROBLEMS = [
     problem(12, 128, 4096, batch=3, bias=True),
     problem(264, 512, 1024, "fp16", "fp32", "tn"),
 ]
+GRID = [{"stages": 2}]
+AHEAD = f"from sweep.backends.triton_ahead import *; build_ahead({PROBLEMS}, {GRID}, False, {CARD})"
 ON_REAL_OPERANDS = f"""
 import triton
 from sweep.backends.triton_ahead import *
@@ -22,14 +23,14 @@ hits = []
 triton.knobs.compilation.listener = lambda cache_hit, **_: hits.append(cache_hit)
 for each in {PROBLEMS}:
     operands = Workspace(each, opened("cpu"), 2, 0).operands[1]
-    build([(each, configs_for(each, operands, {CARD})[0], operands)], {CARD})
+    build(each, [configs_for(each, operands, {CARD})[0] | {GRID[0]}], operands, {CARD}, ThreadPoolExecutor(2))
 print(*hits)
 """
 
 
 def test_kernels_built_ahead_are_the_ones_that_measuring_asks_for(tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
-    assert start_building(PROBLEMS, False, CARD).wait(300) == 0
+    subprocess.run([sys.executable, "-c", AHEAD], env=environment(), check=True)
     later = subprocess.run(
         [sys.executable, "-c", ON_REAL_OPERANDS], env=environment(), capture_output=True, text=True, check=True
     )

@@ -11,7 +11,7 @@ from sweep.backends.triton_ahead import NoGpu, placeholders
 from sweep.kernels import KernelConfig, matmul
 from sweep.kernels.choose import candidates
 from sweep.kernels.config import Card
-from sweep.kernels.launch import describe, launches
+from sweep.kernels.launch import describe, schedule
 from tests.helpers import problem
 
 CARDS = {
@@ -64,8 +64,9 @@ def build(arch):
         a, b, bias, out = placeholders(problem(*size, dtype, layout=layout, bias=True))
         tf32 = dtype == "tf32"
         config = candidates(describe(a, b, out, tf32), card)[0]
-        for launch in launches(a, b, bias, out, tf32, arch >= 90, config, card):
-            kernel = launch.kernel.warmup(*launch.arguments, grid=(1,), **launch.options)
+        plan = schedule(a, b, bias, out, tf32, arch >= 90, config, card)
+        for launch in plan.launches:
+            kernel = launch.compile(plan.tensors(a, b, bias, out))
             assert kernel.metadata.shared <= card.shared_bytes, (config, dtype, layout, kernel.metadata.shared)
         checked += 1
     return checked

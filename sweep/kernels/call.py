@@ -1,0 +1,102 @@
+"""The function that users call. Checking, choosing and compiling happen once for each kind of call."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import triton
+from torch import Tensor
+
+from sweep.kernels.config import KernelConfig
+from sweep.kernels.launch import Launch, Tensors, card_of, schedule
+
+DTYPES = (torch.bfloat16, torch.float16, torch.float32)
+MAX_SIZE = 2**31 - 2**11  # indices are 32-bit, with room for a last ragged block; offsets are 64-bit
+MOST_PLANS = 4096
+
+_plans: dict[tuple, "Plan"] = {}
+
+
+def matmul(
+    a: Tensor,
+    b: Tensor,
+    bias: Tensor | None = None,
+    *,
+    out: Tensor | None = None,
+    tf32: bool = False,
+    pdl: bool = False,
+    config: KernelConfig | None = None,
+) -> Tensor:
+    """a @ b + bias, summed in fp32 and rounded once. Forward only.
+
+    `a` is [M, K] and `b` is [K, N], or both have a leading batch; any strides will do. `bias` is [N]. `out` sets the
+    output type, and must not overlap the inputs. fp32 inputs are multiplied in full precision unless `tf32` is set.
+    """
+    if out is None:
+        out = a.new_empty(_result_shape(a, b))
+    key = _kind(a), _kind(b), _kind(bias), _kind(out), tf32, pdl, config
+    if (plan := _plans.get(key)) is None:
+        _check(a, b, bias, out)
+        if a.shape[-1] == 0 or not out.numel():
+            return out.zero_() if bias is None else out.copy_(bias)
+        if len(_plans) >= MOST_PLANS:
+            _plans.clear()
+        plan = _plans[key] = Plan(a, b, bias, out, tf32, pdl, config)
+    plan.run(a, b, bias, out)
+    return out
+
+
+def _kind(x: Tensor | None) -> tuple | None:
+    """All that a plan depends on."""
+    return None if x is None else (x.shape, x.stride(), x.dtype, x.device, x.data_ptr() % 16 == 0)
+
+
+def _result_shape(a: Tensor, b: Tensor) -> tuple[int, ...]:
+    left, right = tuple(a.shape), tuple(b.shape)
+    if len(left) not in (2, 3) or len(left) != len(right) or left[:-2] != right[:-2] or left[-1] != right[-2]:
+        raise ValueError(f"cannot multiply shapes {left} and {right}")
+    return (*left[:-1], right[-1])
+
+
+def _check(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor) -> None:
+    shape = _result_shape(a, b)
+    if a.dtype != b.dtype or a.dtype not in DTYPES or out.dtype not in DTYPES:
+        raise ValueError(f"a and b must share one of {DTYPES}, and out have one: got {a.dtype}, {b.dtype}, {out.dtype}")
+    if out.shape != shape:
+        raise ValueError(f"out has shape {tuple(out.shape)}, and the product {shape}")
+    if bias is not None and (bias.shape != shape[-1:] or not bias.is_contiguous()):
+        raise ValueError(f"bias must be contiguous with shape {shape[-1:]}, not {tuple(bias.shape)}")
+    if any(x.device != a.device for x in (b, bias, out) if x is not None):
+        raise ValueError("all tensors must be on one device")
+    if max(*shape, a.shape[-1]) > MAX_SIZE:
+        raise ValueError(f"no dimension may exceed {MAX_SIZE}")
+
+
+class Plan:
+    """Compiled launches, ready for any tensors of the same kind. It keeps none of them alive."""
+
+    def __init__(
+        self, a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor, tf32: bool, pdl: bool, config: KernelConfig | None
+    ) -> None:
+        self._device = a.get_device()
+        self._schedule = schedule(a, b, bias, out, tf32, pdl, config, card_of(a.device))
+        tensors = self._schedule.tensors(a, b, bias, out)
+        with torch.cuda.device(self._device):
+            self._compiled = [(each, _compiled(each, tensors)) for each in self._schedule.launches]
+
+    def run(self, a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor) -> None:
+        if self._device >= 0 and self._device != torch.cuda.current_device():
+            with torch.cuda.device(self._device):
+                self.run(a, b, bias, out)
+            return
+        tensors = self._schedule.tensors(a, b, bias, out)
+        for launch, start in self._compiled:
+            start(*launch.arguments(tensors))
+
+
+def _compiled(launch: Launch, tensors: Tensors) -> Callable[..., Any]:
+    """Going straight to the compiled kernel skips Triton's look-up, which costs more than the launch."""
+    grid = (launch.programs, 1, 1)
+    if triton.knobs.runtime.interpret:
+        return launch.kernel[grid]
+    return launch.compile(tensors)[grid]
