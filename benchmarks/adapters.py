@@ -11,7 +11,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from benchmarks.racing import LLAMA, standing
+from benchmarks.common import LLAMA
+from benchmarks.racing import standing
 from sweep.backends import Backend, Call, Config, Operands
 from sweep.backends.load import load
 from sweep.backends.registry import known

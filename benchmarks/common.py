@@ -1,42 +1,66 @@
 """Running the real command, and reading what it stored."""
 
 import collections
+import json
 import os
 import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow.parquet as pq
 from omegaconf import OmegaConf
 
 from sweep.config import Settings, read_settings
+from sweep.shapes.transformer import Transformer
 
+LLAMA = Transformer("llama8b", 4096, intermediate=14336, heads=32, kv_heads=8, head_dim=128, vocab=128256, layers=32)
 PROJECTIONS = ("qkv", "o", "gate_up", "down")
 Row = dict[str, Any]
+
+
+class Timed(NamedTuple):
+    """From the start of the process."""
+
+    seconds: float
+    first_s: float
+    last_s: float
+    rows: list[Row]
+
+    def __str__(self) -> str:
+        statuses = collections.Counter(row["status"] for row in self.rows)
+        tally = ", ".join(f"{count} {status}" for status, count in statuses.items())
+        return f"{self.seconds:.1f} s on {self.rows[0]['device']}, first result at {self.first_s:.1f} s; {tally}"
 
 
 def settings(**keys: Any) -> Settings:
     return read_settings(OmegaConf.create({"routine": {"mm": {"op": "mm"}}} | keys))
 
 
-def timed_sweep(*arguments: str, out: Path, cache: Path) -> tuple[float, list[Row]]:
-    """The whole process's wall time, and its rows. A new `cache` folder means that every kernel is compiled."""
+def _run(module: str, *arguments: str, cache: Path) -> tuple[float, float, subprocess.CompletedProcess]:
+    """A new `cache` folder means that every kernel is compiled, and every search made."""
     environment = os.environ | {"SWEEP_CACHE_DIR": str(cache), "TRITON_CACHE_DIR": str(cache / "triton")}
-    start = time.perf_counter()
-    done = subprocess.run(
-        [sys.executable, "-m", "sweep", *arguments, f"out={out}"], env=environment, capture_output=True, text=True
-    )
-    seconds = time.perf_counter() - start
+    start = time.time()
+    done = subprocess.run([sys.executable, "-m", module, *arguments], env=environment, capture_output=True, text=True)
     if done.returncode not in (0, 3):
         sys.exit(done.stderr)
+    return start, time.time() - start, done
+
+
+def timed_sweep(*arguments: str, out: Path, cache: Path) -> Timed:
+    start, seconds, done = _run("sweep", *arguments, f"out={out}", cache=cache)
     (out / "terminal.txt").write_text(done.stderr + done.stdout)
-    return seconds, pq.read_table(out / "results.parquet").to_pylist()
+    rows = pq.read_table(out / "results.parquet").to_pylist()
+    arrivals = [row["measured_at"].timestamp() - start for row in rows]
+    return Timed(seconds, min(arrivals), max(arrivals), rows)
 
 
-def statuses(rows: list[Row]) -> str:
-    return ", ".join(f"{n} {status}" for status, n in collections.Counter(row["status"] for row in rows).items())
+def timed_peer(name: str, *inputs: Any, cache: Path) -> tuple[float, Any]:
+    """The whole process's seconds, and its last line."""
+    _, seconds, done = _run(f"benchmarks.peers.{name}", json.dumps(inputs), cache=cache)
+    print(done.stderr, end="", file=sys.stderr)
+    return seconds, json.loads(done.stdout.splitlines()[-1])
 
 
 def by_problem(rows: list[Row]) -> list[dict[tuple[str, bool], Row]]:

@@ -9,11 +9,8 @@ from sweep.measure.device import Gpu
 from sweep.measure.race import Race
 from sweep.problem import Contender, Problem, Task, Usage
 from sweep.report.rank import Standing, rank
-from sweep.shapes.transformer import Transformer
 from sweep.store.rows import to_rows
 from sweep.store.schema import RESULTS
-
-LLAMA = Transformer("llama8b", 4096, intermediate=14336, heads=32, kv_heads=8, head_dim=128, vocab=128256, layers=32)
 
 
 def standing(gpu: Gpu, problem: Problem, **backends: Backend) -> Standing:

@@ -9,7 +9,8 @@ from statistics import median
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from benchmarks.racing import LLAMA, standing
+from benchmarks.common import LLAMA
+from benchmarks.racing import standing
 from sweep.backends import Backend, Call, Config, Operands
 from sweep.backends.torch_matmul import TorchBackend
 from sweep.backends.triton_matmul import TritonBackend

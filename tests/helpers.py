@@ -1,4 +1,5 @@
 import contextlib
+import dataclasses
 import functools
 import os
 import subprocess
@@ -33,7 +34,7 @@ def opened(kind):
     return device
 
 
-def race(device, what, tuned=(), max_call_s=10, **backends):
+def race(device, what, tuned=(), max_call_s=10, memory=None, method=None, **backends):
     """Runs the real measuring loop in this process, starting again after a spoiled race as a worker does."""
     from sweep.backends import Backend
     from sweep.backends.function import FunctionBackend
@@ -42,10 +43,10 @@ def race(device, what, tuned=(), max_call_s=10, **backends):
 
     loaded = {name: b if isinstance(b, Backend) else FunctionBackend(b) for name, b in backends.items()}
     task = Task(what, USAGE, (*(Contender(name, False) for name in loaded), *(Contender(name, True) for name in tuned)))
-    job, verdicts = Job(device.torch.type, (), QUICK, 60, 600, max_call_s), {}
+    job, verdicts = Job(device.torch.type, (), dataclasses.replace(QUICK, **method or {}), 60, 600, max_call_s), {}
     while True:
         try:
-            return Race(task, job, device, loaded, Blame(device, lambda *_: None, dict(verdicts))).run()
+            return Race(task, job, device, loaded, Blame(device, lambda *_: None, dict(verdicts)), memory).run()
         except Spoiled as spoiled:
             assert spoiled.suspect not in verdicts
             verdicts[spoiled.suspect] = spoiled.verdict

@@ -20,7 +20,8 @@ SIZES = [
 
 
 def every_candidate(what):
-    trials = race(opened("cuda"), what, tuned=["triton"], triton=TritonBackend()).trials[Contender("triton", True)]
+    outcome = race(opened("cuda"), what, tuned=["triton"], method={"exhaustive": True}, triton=TritonBackend())
+    trials = outcome.trials[Contender("triton", True)]
     assert trials
     return [(what, trial.config, trial.verdict) for trial in trials if trial.verdict]
 
@@ -69,6 +70,16 @@ def test_views_and_a_shared_weight():
     a = torch.randint(-4, 4, (3, 40, 200), device="cuda").bfloat16()[:, 1::2, 3:131]
     b = torch.randint(-4, 4, (128, 72), device="cuda").bfloat16().expand(3, -1, -1)
     assert torch.equal(matmul(a, b), (a.double() @ b.double()).bfloat16())
+
+
+@pytest.mark.parametrize("m", [1, 8, 304])
+def test_a_kept_plan_serves_other_tensors_and_other_streams(m):
+    torch.manual_seed(0)
+    for offset, stream in [(0, None), (0, torch.cuda.Stream()), (1, None)]:  # the last is not aligned
+        with torch.cuda.stream(stream):
+            flat = torch.randint(-4, 4, (m * 2048 + 1,), device="cuda").bfloat16()
+            a, b = flat[offset:][: m * 2048].view(m, -1), torch.randint(-4, 4, (96, 2048), device="cuda").bfloat16().T
+            assert torch.equal(matmul(a, b), (a.double() @ b.double()).bfloat16())
 
 
 @pytest.mark.parametrize("m", [1, 8, 300])

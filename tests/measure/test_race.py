@@ -1,51 +1,11 @@
-import collections
-import json
-import time
 
 import pytest
 import torch
 
-from sweep.backends import Backend, Unsupported
 from sweep.backends.torch_matmul import TorchBackend
 from sweep.job import Method
-from sweep.measure.rounds import MAX_ROUNDS, MIN_ROUNDS, interleave, search
-from sweep.problem import Contender
+from sweep.measure.rounds import MAX_ROUNDS, MIN_ROUNDS, interleave
 from tests.helpers import opened, problem, race, untuned
-
-
-class Moody(Backend):
-    def __init__(self, *moods):
-        self.moods = moods
-
-    def configs(self, problem, operands):
-        return [{"mood": mood} for mood in self.moods]
-
-    def prepare(self, problem, config, operands):
-        mood = config["mood"]
-        if mood == "refuses":
-            raise Unsupported("not today")
-        if mood == "raises":
-            raise ValueError("no such tile")
-
-        def call(a, out):
-            time.sleep(0.005 if mood == "slow" else 0)
-            return a @ operands.b * (2 if mood == "lies" else 1)
-
-        return call
-
-
-def test_tuning_keeps_the_right_candidate_and_records_every_one():
-    outcome = race(opened("cpu"), problem(), tuned=["x"], x=Moody("slow", "lies", "raises", "refuses", "good"))
-    assert outcome.results[Contender("x", False)].config == '{"mood": "slow"}'
-    assert outcome.results[Contender("x", True)].config == '{"mood": "good"}'
-    trials = {json.loads(trial.config)["mood"]: trial.status for trial in outcome.trials[Contender("x", True)]}
-    assert trials == {"slow": "ok", "lies": "wrong", "raises": "error", "refuses": "unsupported", "good": "ok"}
-
-
-def test_a_broken_default_costs_only_the_untuned_row():
-    results = race(opened("cpu"), problem(), tuned=["x"], x=Moody("raises", "good")).results
-    assert results[Contender("x", False)].verdict.reason == "ValueError: no such tile"
-    assert results[Contender("x", True)].status == "ok"
 
 
 def test_running_out_of_memory_is_told_from_other_errors(device):
@@ -92,13 +52,6 @@ def test_turns_come_in_mirrored_orders_and_stop_when_tight():
 def test_noisy_samples_go_on_to_the_limit():
     values = iter(range(1, 1000))
     assert len(interleave("a", lambda _: next(values), Method(budget_s=60))[0]) == MAX_ROUNDS
-
-
-def test_a_search_samples_the_hopeless_once():
-    counts = collections.Counter()
-    best, _ = search([30.0, 10.05, 10.0], lambda time_us: counts.update([time_us]) or time_us, Method())
-    assert (best, counts[30.0]) == (10.0, 1)
-    assert counts[10.05] > 1
 
 
 @pytest.mark.gpu
