@@ -190,9 +190,10 @@ class Gpu(Device):
     def clock(self) -> ClockState:
         if not self._nvml:
             return super().clock()
-        reasons = pynvml.nvmlDeviceGetCurrentClocksEventReasons(self._nvml)
-        throttle = ",".join(name for name, bits in THROTTLES.items() if reasons & bits)
-        return ClockState(pynvml.nvmlDeviceGetClockInfo(self._nvml, pynvml.NVML_CLOCK_SM), throttle or "none")
+        mhz = pynvml.nvmlDeviceGetClockInfo(self._nvml, pynvml.NVML_CLOCK_SM)
+        # The power flag stays up for long after the clock, and the times, are back.
+        reasons = pynvml.nvmlDeviceGetCurrentClocksEventReasons(self._nvml) if mhz < 0.98e-6 * self._hertz else 0
+        return ClockState(mhz, ",".join(name for name, bits in THROTTLES.items() if reasons & bits) or "none")
 
     def shared(self) -> bool | None:
         # Counted, not named: in a container NVML's process ids are the host's.

@@ -43,7 +43,7 @@ def test_chaos_ends_with_the_rows_of_a_calm_run(cluster, tmp_path):
         cluster.kill(nodes.pop(dice.randrange(2)))
         nodes.append(cluster.add())
 
-    blows = [lambda: kill_a_process("ray::Worker"), lambda: kill_a_process("tasks.child"), replace_a_node]
+    blows = [lambda: kill_a_process("ray::Worker"), lambda: kill_a_process("sweep.forks"), replace_a_node]
     driver = join(cluster, *arguments, cwd=wild)
     for blow in dice.sample(blows, len(blows)):
         wait_until(lambda before=len(stored(wild / "run")): len(stored(wild / "run")) > before)  # noqa: B008
@@ -52,7 +52,7 @@ def test_chaos_ends_with_the_rows_of_a_calm_run(cluster, tmp_path):
     done = finish(driver)
     assert (done.returncode, "Lost the worker" in done.stderr) == (3, True), done.stderr
     assert verdicts(wild / "run") == verdicts(calm / "run")
-    wait_until(lambda: not any("tasks.child" in line for n in nodes for line in processes_in(n.home).values()), 30)
+    wait_until(lambda: not any("sweep.forks" in line for n in nodes for line in processes_in(n.home).values()), 30)
 
 
 def test_the_only_node_dies_and_one_that_joins_later_finishes(cluster, tmp_path):
