@@ -19,9 +19,10 @@ USAGE = Usage("mm", None, "mnk", 1, None, None)
 QUICK = Method(budget_s=0.01)
 
 
-def problem(m=24, n=40, k=256, dtype="bf16", out=None, layout="nt", batch=None, bias=False, pdl=False):
+def problem(m=24, n=40, k=256, dtype="bf16", out=None, layout="nt", batch=None, bias=False, pdl=False, act=None):
     op = "bmm" if batch else "mm"
-    return Problem(op, dtype, dtype, out or FORMATS[dtype].storage, layout, batch or 1, m, n, k, bias, pdl)
+    act = act or dtype
+    return Problem(op, dtype, act, out or FORMATS[act].storage, layout, batch or 1, m, n, k, bias, pdl)
 
 
 @functools.cache

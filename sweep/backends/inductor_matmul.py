@@ -17,7 +17,7 @@ MODES = ("default", "max-autotune-no-cudagraphs")  # the timer makes the graph
 
 
 def _traced(a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None, dtype: torch.dtype) -> torch.Tensor:
-    if bias is not None and dtype != b.dtype:  # Dynamo cannot trace addmm with an out_dtype
+    if bias is not None and dtype != a.dtype:  # Dynamo cannot trace addmm with an out_dtype
         return product(a, b, None, dtype) + bias
     return product(a, b, bias, dtype)
 

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from sweep.formats import FORMATS
 from sweep.problem import Problem
 
 if TYPE_CHECKING:
@@ -41,7 +42,8 @@ class Backend(ABC):
     devices: tuple[str, ...] = ("cuda", "cpu")
     bias = False
     pdl = False
-    mixed_inputs = False
+    mixed_inputs = False  # any formats of A and B
+    fp32_activations = False  # or only these, with 16-bit weights
     packs = False  # `prepare` keeps a copy of B, which counts towards the memory that a problem needs
 
     def check(self, problem: Problem, device: torch.device) -> None:
@@ -53,7 +55,10 @@ class Backend(ABC):
         if problem.pdl and not self.pdl:
             raise Unsupported("has no programmatic dependent launch")
         if problem.act_dtype != problem.dtype and not self.mixed_inputs:
-            raise Unsupported("needs A and B in the same format")
+            if not self.fp32_activations:
+                raise Unsupported("needs A and B in the same format")
+            if problem.act_dtype != "fp32" or FORMATS[problem.dtype].size != 2:
+                raise Unsupported("needs A in the same format as B, or in fp32 with a 16-bit B")
 
     def configs(self, problem: Problem, operands: Operands) -> Iterable[Config]:
         """The default config, then the other tuning candidates. Untuned runs take the first and stop."""

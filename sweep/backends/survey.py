@@ -69,6 +69,7 @@ def _abilities(backend: Backend, device: torch.device) -> str:
         "bias": base._replace(bias=True),
         "pdl": base._replace(pdl=True),
         "fp32-out": base._replace(out_dtype="fp32"),
+        "fp32-act": base._replace(act_dtype="fp32", out_dtype="fp32"),
     }
     layouts = [layout for layout in LAYOUTS if not refusal(base._replace(layout=layout))]
     extras = [name for name, problem in options.items() if not refusal(problem)]

@@ -12,6 +12,8 @@ from sweep.problem import Problem
 
 def product(a: Tensor, b: Tensor, bias: Tensor | None, dtype: torch.dtype, out: Tensor | None = None) -> Tensor:
     options: dict[str, Any] = {} if out is None else {"out": out}
+    if a.dtype != b.dtype:  # narrowing A instead would be quicker, and lose its precision
+        b = b.to(a.dtype)
     if dtype != b.dtype:
         options["out_dtype"] = dtype
         if bias is not None:  # the widening overloads do not broadcast
@@ -23,13 +25,14 @@ def product(a: Tensor, b: Tensor, bias: Tensor | None, dtype: torch.dtype, out: 
 
 class TorchBackend(Backend):
     bias = True
+    fp32_activations = True
 
     def check(self, problem: Problem, device: torch.device) -> None:
         super().check(problem, device)
-        if problem.out_dtype == FORMATS[problem.dtype].storage:
+        if problem.out_dtype == FORMATS[problem.act_dtype].storage:
             return
         if device.type != "cuda" or problem.out_dtype != "fp32":
-            raise Unsupported(f"torch cannot write {problem.out_dtype} from {problem.dtype} inputs on {device.type}")
+            raise Unsupported(f"torch cannot write {problem.out_dtype} from {problem.act_dtype} on {device.type}")
 
     def prepare(self, problem: Problem, config: Config, operands: Operands) -> Call:
         return lambda a, out: product(a, operands.b, operands.bias, out.dtype, out)

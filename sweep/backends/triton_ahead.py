@@ -60,7 +60,7 @@ def build_for_this_gpu(problems: Sequence[Problem], grid: Sequence[Config], tune
 
 def build_ahead(problems: Sequence[Problem], grid: Sequence[Config], tuned: bool, card: Card) -> None:
     def wanted() -> Iterator[tuple[Problem, Config, Card]]:
-        for problem in (problem for problem in problems if problem.act_dtype == problem.dtype):
+        for problem in problems:
             for config in contending(configs_for(problem, placeholders(problem), card), grid, tuned):
                 yield problem, config, card
 

@@ -26,6 +26,7 @@ class TritonBackend(Backend):
     devices = ("cuda",)
     bias = True
     pdl = True
+    fp32_activations = True
 
     def check(self, problem: Problem, device: torch.device) -> None:
         super().check(problem, device)

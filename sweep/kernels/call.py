@@ -29,8 +29,10 @@ def matmul(
 ) -> Tensor:
     """a @ b + bias, summed in fp32 and rounded once. Forward only.
 
-    `a` is [M, K] and `b` is [K, N], or both have a leading batch; any strides will do. `bias` is [N]. `out` sets the
+    `a` is [M, K] and `b` is [K, N], or both have a leading batch; any strides will do. A smaller batch of `b` is shared
+    by runs of `a`'s entries, as in grouped-query attention. `a` has `b`'s type, or fp32. `bias` is [N]. `out` sets the
     output type, and must not overlap the inputs. fp32 inputs are multiplied in full precision unless `tf32` is set.
+    With `pdl`, `b` is read while the previous kernel is still running, so it must not be that kernel's output.
     """
     if out is None:
         out = a.new_empty(_result_shape(a, b))
@@ -39,9 +41,13 @@ def matmul(
         _check(a, b, bias, out)
         if a.shape[-1] == 0 or not out.numel():
             return out.zero_() if bias is None else out.copy_(bias)
+        views = _stacked(a, b, out)
+        if views[0].data_ptr() != a.data_ptr() or views[2].data_ptr() != out.data_ptr():  # they had to be copied
+            return out.copy_(matmul(*views[:2], bias, out=views[2], tf32=tf32, pdl=pdl, config=config).view(out.shape))
         if len(_plans) >= MOST_PLANS:
             _plans.clear()
-        plan = _plans[key] = Plan(a, b, bias, out, tf32, pdl, config)
+        # Only addresses are taken from the tensors of a call, so a plan for these views serves the originals.
+        plan = _plans[key] = Plan(*views[:2], bias, views[2], tf32, pdl, config)
     plan.run(a, b, bias, out)
     return out
 
@@ -51,25 +57,35 @@ def _kind(x: Tensor | None) -> tuple | None:
     return None if x is None else (x.shape, x.stride(), x.dtype, x.device, x.data_ptr() % 16 == 0)
 
 
+def _stacked(a: Tensor, b: Tensor, out: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Entries that share a weight become the rows of one product, which reads it once."""
+    if b.ndim == 3 and b.stride(0) == 0:
+        b = b[:1]
+    if a.shape[:-2] == b.shape[:-2]:
+        return a, b, out
+    return a.reshape(len(b), -1, a.shape[-1]), b, out.reshape(len(b), -1, out.shape[-1])
+
+
 def _result_shape(a: Tensor, b: Tensor) -> tuple[int, ...]:
     left, right = tuple(a.shape), tuple(b.shape)
-    if len(left) not in (2, 3) or len(left) != len(right) or left[:-2] != right[:-2] or left[-1] != right[-2]:
+    ranks_agree = len(left) == len(right) and len(left) in (2, 3)
+    if not ranks_agree or left[-1] != right[-2] or (left[:-2] != right[:-2] and (not right[0] or left[0] % right[0])):
         raise ValueError(f"cannot multiply shapes {left} and {right}")
     return (*left[:-1], right[-1])
 
 
 def _check(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor) -> None:
     shape = _result_shape(a, b)
-    if a.dtype != b.dtype or a.dtype not in DTYPES or out.dtype not in DTYPES:
-        raise ValueError(f"a and b must share one of {DTYPES}, and out have one: got {a.dtype}, {b.dtype}, {out.dtype}")
+    if b.dtype not in DTYPES or out.dtype not in DTYPES:
+        raise ValueError(f"b and out must each have one of {DTYPES}, not {b.dtype} and {out.dtype}")
+    if a.dtype not in (b.dtype, torch.float32):
+        raise ValueError(f"a must have b's type, {b.dtype}, or be fp32; not {a.dtype}")
     if out.shape != shape:
         raise ValueError(f"out has shape {tuple(out.shape)}, and the product {shape}")
     if bias is not None and (bias.shape != shape[-1:] or not bias.is_contiguous()):
         raise ValueError(f"bias must be contiguous with shape {shape[-1:]}, not {tuple(bias.shape)}")
     if any(x.device != a.device for x in (b, bias, out) if x is not None):
         raise ValueError("all tensors must be on one device")
-    if max(*shape, a.shape[-1]) > MAX_SIZE:
-        raise ValueError(f"no dimension may exceed {MAX_SIZE}")
 
 
 class Plan:
@@ -78,6 +94,8 @@ class Plan:
     def __init__(
         self, a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor, tf32: bool, pdl: bool, config: KernelConfig | None
     ) -> None:
+        if max(*out.shape, a.shape[-1]) > MAX_SIZE:
+            raise ValueError(f"no dimension may exceed {MAX_SIZE}")
         self._device = a.get_device()
         self._schedule = schedule(a, b, bias, out, tf32, pdl, config, card_of(a.device))
         tensors = self._schedule.tensors(a, b, bias, out)

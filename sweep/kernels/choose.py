@@ -98,6 +98,7 @@ def _tiled(gemm: Gemm, card: Card) -> Iterator[KernelConfig]:
     matrix_units = not gemm.ieee and (gemm.size == 2 or gemm.k_major)
     short = gemm.k * gemm.size <= 512
     menu: list[tuple[str, tuple[int, ...]]] = []
+    matrix_units &= not gemm.mixed
     if matrix_units and gemm.suits_tma and card.arch >= 90:
         menu += [("many", tile) for tile in (SHORT_K_TMA_TILES if short else TMA_TILES)]
     if matrix_units and gemm.wide_loads:

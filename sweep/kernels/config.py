@@ -8,7 +8,9 @@ BLOCK_RANGES = {
     "vector": ((1, 16), (1, 64), (16, 8192)),
     "few": ((1, 256), (8, 256), (16, 1024)),
     "many": ((8, 256), (16, 256), (16, 256)),
+    "wide": ((8, 384), (8, 384), (64, 256)),
 }
+STAGING_BYTES = 32 << 10  # of the 'wide' kernel's stores
 
 
 class Card(NamedTuple):
@@ -26,12 +28,13 @@ class Gemm(NamedTuple):
     m: int
     n: int
     k: int
-    size: int  # bytes per input element
+    size: int  # bytes per element of B
     out_size: int
     ieee: bool  # fp32 on the scalar units
     k_major: bool  # A and B are both contiguous along K
     wide_loads: bool  # Triton can prove that rows of A and B start and end on 16 bytes
     suits_tma: bool  # the rows of A, B and C are dense and start on 16 bytes
+    mixed: bool = False  # A is fp32, and B is not
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,10 @@ class KernelConfig:
             return f"kernel must be one of {', '.join(BLOCK_RANGES)}, not '{self.kernel}'"
         ranges = dict(zip(("block_m", "block_n", "block_k"), BLOCK_RANGES[self.kernel], strict=True))
         ranges |= {"warps": (1, 16), "slices": (1, min(self.warps, self.block_k // 16) if self.kernel == "few" else 1)}
+        if self.kernel == "wide":
+            if rule := self._broken_wide_rule(gemm, card):
+                return rule
+            del ranges["block_m"], ranges["block_n"]
         for name, (least, most) in ranges.items():
             value = getattr(self, name)
             if not least <= value <= most or value & (value - 1):
@@ -61,15 +68,51 @@ class KernelConfig:
         if not 1 <= self.split_k <= most_split:
             return f"split_k must be from 1 to {most_split} here, not {self.split_k}"
         parts = self.block_k * gemm.size // 16 if self.kernel == "vector" else self.slices
-        if self.block_m * self.block_n * parts > 128 * 32 * self.warps:
-            return f"a {self.block_m}×{self.block_n} tile needs over 128 registers a thread with {self.warps} warps"
+        registers = 192 if self.kernel == "wide" else 128  # its feeding warp gives up most of its own
+        if self.block_m * self.block_n * parts > registers * 32 * self.warps:
+            tile = f"{self.block_m}×{self.block_n}"
+            return f"a {tile} tile needs over {registers} registers a thread with {self.warps} warps"
+        if self.kernel in ("many", "wide") and gemm.mixed:
+            return f"the '{self.kernel}' kernel needs A and B in the same format"
         if self.kernel == "many" and card.arch < 90:
             return "the 'many' kernel needs TMA (sm_90 or later)"
-        if self.kernel == "many" and not gemm.suits_tma:
-            return "the 'many' kernel needs dense rows that start on 16 bytes"
+        if self.kernel in ("many", "wide") and not gemm.suits_tma:
+            return f"the '{self.kernel}' kernel needs dense rows that start on 16 bytes"
         if (needed := self.shared_bytes(gemm)) > card.shared_bytes:
             return f"needs {needed} bytes of shared memory, and the card has {card.shared_bytes}"
         return None
+
+    def _broken_wide_rule(self, gemm: Gemm, card: Card) -> str | None:
+        if card.arch != 90 or gemm.size != 2 or not gemm.k_major:
+            return "the 'wide' kernel needs sm_90, and 16-bit inputs that are contiguous along K"
+        if self.warps not in (4, 8) or self.stages < 2:
+            return "the 'wide' kernel needs 4 or 8 warps, and 2 stages or more"
+        rigid, width = self.sides
+        if rigid not in (64, 128, 256) or rigid < 16 * self.warps:
+            return "block_m or block_n must be 64, 128 or 256, and at least 16 for each warp"
+        if not 8 <= width <= 384 or width % 8 or width.bit_count() > 3:
+            return f"the tile's other side must be a sum of up to three powers of two from 8 to 256, not {width}"
+        return None
+
+    @property
+    def swapped(self) -> bool:
+        """For 'wide': whether the side that the warps divide, the rigid one, runs along N."""
+        return self.block_m not in (64, 128, 256) or self.block_m < 16 * self.warps
+
+    @property
+    def sides(self) -> tuple[int, int]:
+        """The rigid one first."""
+        return (self.block_n, self.block_m) if self.swapped else (self.block_m, self.block_n)
+
+    @property
+    def parts(self) -> list[int]:
+        return [1 << bit for bit in range(8, 2, -1) if self.sides[1] >> bit & 1]
+
+    def stored_width(self, gemm: Gemm) -> int:
+        return min(self.parts[0], STAGING_BYTES // (self.sides[0] * self._written_size(gemm)))
+
+    def _written_size(self, gemm: Gemm) -> int:
+        return 4 if self.split_k > 1 else gemm.out_size
 
     def resident(self, gemm: Gemm, card: Card) -> int:
         """Programs that run at once on one SM, and hide each other's latency."""
@@ -78,9 +121,13 @@ class KernelConfig:
     def shared_bytes(self, gemm: Gemm) -> int:
         if self.kernel == "vector":
             return 0
-        pipeline = self.stages * (self.block_m + self.block_n) * self.block_k * gemm.size + 1024
+        pipeline = self.stages * (self.block_m * (1 + gemm.mixed) + self.block_n) * self.block_k * gemm.size + 1024
+        if gemm.mixed:  # the matrix units read the two halves of A from there
+            pipeline += 8 * self.block_m * self.block_k
         if self.kernel == "few":
             return pipeline
+        if self.kernel == "wide":
+            return pipeline + self.sides[0] * self.stored_width(gemm) * self._written_size(gemm)
         # Half a tile is staged for the store while the next tile's loads are in flight.
-        staged = self.block_m * self.block_n // 2 * (4 if self.split_k > 1 else gemm.out_size)
+        staged = self.block_m * self.block_n // 2 * self._written_size(gemm)
         return pipeline + staged + (self.block_m * self.block_n * 4 if self.block_m < 64 else 0)

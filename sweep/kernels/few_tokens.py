@@ -10,6 +10,19 @@ import triton.language as tl
 from sweep.kernels.tiles import follow_previous_kernel, locate
 
 
+@triton.jit
+def _add_product(total: tl.tensor, weights: tl.tensor, tokens: tl.tensor, PRECISION: tl.constexpr) -> tl.tensor:
+    if weights.dtype != tokens.dtype:
+        # tf32 holds a 16-bit weight exactly, and two of them hold 22 of an activation's 24 bits.
+        weights = weights.to(tl.float32)
+        high = (tokens.to(tl.int32, bitcast=True) & -(1 << 13)).to(tl.float32, bitcast=True)
+        total = tl.dot(weights, tl.where(tokens == high, 0.0, tokens - high), total, input_precision="tf32")
+        total = tl.dot(weights, high, total, input_precision="tf32")
+    else:
+        total = tl.dot(weights, tokens, total, input_precision=PRECISION)
+    return total
+
+
 # Token counts change from call to call; one compiled kernel serves them all.
 @triton.jit(do_not_specialize=["m", "tiles_m", "tiles_n", "steps"], do_not_specialize_on_alignment=["split"])
 def few_tokens(
@@ -62,7 +75,7 @@ def few_tokens(
         else:
             left = k - step * BLOCK_K
             a_ok, b_ok = row_ok[None, :] & (a_depths < left), column_ok[:, None] & (b_depths < left)
-        total = tl.dot(tl.load(b, b_ok, other=0.0), tl.load(a, a_ok, other=0.0), total, input_precision=PRECISION)
+        total = _add_product(total, tl.load(b, b_ok, other=0.0), tl.load(a, a_ok, other=0.0), PRECISION)
         a += BLOCK_K * tl.cast(a_strides[2], tl.int64)
         b += BLOCK_K * tl.cast(b_strides[1], tl.int64)
 

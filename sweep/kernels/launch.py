@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 import torch
 import triton
 from torch import Tensor
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.nvidia.hopper import TensorDescriptor as GluonDescriptor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from sweep.kernels.any_width import any_width
 from sweep.kernels.choose import candidates
 from sweep.kernels.config import Card, Gemm, KernelConfig
 from sweep.kernels.few_tokens import few_tokens
@@ -55,7 +58,7 @@ class Schedule(NamedTuple):
 @functools.cache
 def card_of(device: torch.device) -> Card:
     if triton.knobs.runtime.interpret:
-        return Card(arch=90, sms=4, shared_bytes=227 * 1024)
+        return Card(arch=100, sms=4, shared_bytes=227 * 1024)  # with TMA, but not Gluon's sm_90, which it cannot run
     if device.type != "cuda":
         raise ValueError(f"the kernels need a CUDA GPU, and the tensors are on {device}")
     gpu: Any = torch.cuda.get_device_properties(device)
@@ -63,7 +66,7 @@ def card_of(device: torch.device) -> Card:
 
 
 def describe(a: Tensor, b: Tensor, out: Tensor, tf32: bool) -> Gemm:
-    size = a.element_size()
+    size = b.element_size()
     return Gemm(
         batch=a.shape[0] if a.ndim == 3 else 1,
         m=a.shape[-2],
@@ -76,6 +79,7 @@ def describe(a: Tensor, b: Tensor, out: Tensor, tf32: bool) -> Gemm:
         # Triton notes only whether an integer argument is a multiple of 16.
         wide_loads=a.shape[-1] % 16 == 0 and _rows_aligned(a, 16) and _rows_aligned(b, 16),
         suits_tma=out.stride(-1) == 1 and all(_rows_aligned(x, 16 // x.element_size()) for x in (a, b, out)),
+        mixed=a.dtype != b.dtype,
     )
 
 
@@ -91,12 +95,15 @@ def _rows_aligned(x: Tensor, elements: int) -> bool:
     return 1 in (row, column) and x.data_ptr() % 16 == 0 and all(stride and stride % elements == 0 for stride in outer)
 
 
-def _describer(x: Tensor, rows: int, columns: int) -> Callable[[Tensor], TensorDescriptor]:
+def _describer(x: Tensor, rows: int, columns: int, gluon: bool = False) -> Callable[[Tensor], Any]:
     if x.stride(-1) != 1:
         x, rows, columns = x.mT, columns, rows
     batch, row, _ = _strides(x)
     geometry = [1, *x.shape][-3:], [batch or row * x.shape[-2], row, 1], [1, rows, columns]
-    return lambda base: TensorDescriptor(base, *geometry)
+    if not gluon:
+        return lambda base: TensorDescriptor(base, *geometry)
+    layout = gl.NVMMASharedLayout.get_default_for([1, rows, columns], getattr(gl, str(x.dtype).removeprefix("torch.")))
+    return lambda base: GluonDescriptor(base, *geometry, layout)
 
 
 def schedule(
@@ -143,6 +150,9 @@ def _product(tensors: Tensors, gemm: Gemm, config: KernelConfig, card: Card, con
     block_m, block_n, block_k, split = config.block_m, config.block_n, config.block_k, config.split_k
     tiles_m, tiles_n, steps = -(-m // block_m), -(-n // block_n), -(-k // (block_k * split))
     tiles = batch * split * tiles_m * tiles_n
+    counts = n, tiles_m, tiles_n, tiles, split, steps
+    if config.kernel == "wide":
+        return _wide(tensors, gemm, config, min(tiles, card.sms), counts, constants)
     constants |= {"BLOCK_M": block_m, "BLOCK_N": block_n, "BLOCK_K": block_k}
     constants |= {"num_warps": config.warps, "num_stages": config.stages}
 
@@ -167,4 +177,28 @@ def _product(tensors: Tensors, gemm: Gemm, config: KernelConfig, card: Card, con
         return for_a(a), for_b(b), bias, for_c(c)
 
     programs = min(tiles, card.sms * config.resident(gemm, card))
-    return Launch(many_tokens, programs, descriptors, (n, tiles_m, tiles_n, tiles, split, steps), constants)
+    return Launch(many_tokens, programs, descriptors, counts, constants)
+
+
+def _wide(tensors: Tensors, gemm: Gemm, config: KernelConfig, programs: int, counts: tuple, constants: dict) -> Launch:
+    swap, (rigid, width), parts = config.swapped, config.sides, config.parts
+
+    def operands(t: Tensors) -> tuple[Tensor, Tensor]:
+        return (t.b, t.a) if swap else (t.a, t.b)
+
+    x, y = operands(tensors._replace(b=tensors.b.mT))
+    for_x = _describer(x, rigid, config.block_k, gluon=True)
+    for_y = [_describer(y, part, config.block_k, gluon=True) for part in parts]
+    stored = [min(part, config.stored_width(gemm)) for part in parts]
+    for_c = [_describer(tensors.target, *((each, rigid) if swap else (rigid, each)), gluon=True) for each in stored]
+    unused = [None] * (3 - len(parts))
+
+    def descriptors(t: Tensors) -> tuple:
+        (x, y), bias = operands(t), t.bias if config.split_k == 1 else None
+        return for_x(x), *[each(y) for each in for_y], *unused, *[each(t.target) for each in for_c], *unused, bias
+
+    del constants["PRECISION"]
+    constants |= {"PARTS": len(parts), "WIDTH": width, "STAGES": config.stages, "SWAP": swap, "num_warps": config.warps}
+    if config.warps == 4:
+        constants["maxnreg"] = 128  # leaves room on the SM for the next kernel to start
+    return Launch(any_width, programs, descriptors, counts, constants)

@@ -27,6 +27,7 @@ CASES = {
     "fp16": problem(24, 256, 512, "fp16"),
     "fp32": problem(24, 256, 512, "fp32"),
     "tf32": problem(24, 256, 512, "tf32"),
+    "fp32 activations": problem(24, 256, 512, act="fp32", bias=True),
     "fp16 output": problem(24, 256, 512, out="fp16"),
     "fp32 output": problem(24, 256, 512, out="fp32"),
     "fp32 output and bias": problem(24, 256, 512, out="fp32", bias=True),

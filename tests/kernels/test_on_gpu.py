@@ -44,6 +44,12 @@ def test_every_candidate_is_right(dtype, out, layout, bias):
     assert not any(failures), failures
 
 
+@pytest.mark.parametrize(("dtype", "layout"), [("bf16", "nt"), ("fp16", "nn")])
+def test_every_candidate_is_right_with_fp32_activations(dtype, layout):
+    failures = [every_candidate(problem(m, n, k, dtype, None, layout, batch, act="fp32")) for batch, m, n, k in SIZES]
+    assert not any(failures), failures
+
+
 @pytest.mark.parametrize(
     "what",
     [
@@ -70,6 +76,14 @@ def test_views_and_a_shared_weight():
     a = torch.randint(-4, 4, (3, 40, 200), device="cuda").bfloat16()[:, 1::2, 3:131]
     b = torch.randint(-4, 4, (128, 72), device="cuda").bfloat16().expand(3, -1, -1)
     assert torch.equal(matmul(a, b), (a.double() @ b.double()).bfloat16())
+
+
+@pytest.mark.parametrize("tokens", [1, 40])
+def test_query_heads_share_their_keys(tokens):
+    torch.manual_seed(0)
+    queries, keys = (torch.randint(-4, 4, size, device="cuda").bfloat16() for size in ((8, tokens, 128), (2, 520, 128)))
+    expected = queries.double() @ keys.double().repeat_interleave(4, 0).mT
+    assert torch.equal(matmul(queries, keys.mT), expected.bfloat16())
 
 
 @pytest.mark.parametrize("m", [1, 8, 304])

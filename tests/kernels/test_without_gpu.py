@@ -30,22 +30,23 @@ def in_own_process(argument, **changes):
     triton.__version__ < "3.7" and numpy.__version__ >= "2.4", reason="this Triton's interpreter needs an older NumPy"
 )
 def test_every_kernel_is_exact_in_the_interpreter():
-    assert in_own_process("interpret", TRITON_INTERPRET="1") == 56
+    assert in_own_process("interpret", TRITON_INTERPRET="1") == 68
 
 
 @pytest.mark.parametrize("arch", ["80", "89", "90", "100"])
 def test_default_configs_compile_and_fit(arch):
-    assert in_own_process(arch) == 24
+    assert in_own_process(arch) == 30
 
 
 @given(
     sizes=st.tuples(st.integers(1, 64), *[st.integers(1, 20) | st.integers(1, 200_000)] * 3),
     kind=st.sampled_from([(2, 2, False), (2, 4, False), (4, 4, False), (4, 4, True)]),
     strides=st.tuples(*[st.booleans()] * 3),
+    mixed=st.booleans(),
     card=st.sampled_from([H100, Card(80, 108, 163 << 10), Card(86, 28, 99 << 10)]),
 )
-def test_every_product_has_valid_candidates(sizes, kind, strides, card):
-    gemm = Gemm(*sizes, *kind, *strides)
+def test_every_product_has_valid_candidates(sizes, kind, strides, mixed, card):
+    gemm = Gemm(*sizes, *kind, *strides, mixed and kind[0] == 2)
     found = candidates(gemm, card)
     assert found
     assert [config.broken_rule(gemm, card) for config in found] == [None] * len(set(found))
@@ -69,7 +70,8 @@ def test_a_broken_rule_is_named(config, rule):
     ("arguments", "message"),
     [
         ((torch.ones(2, 3), torch.ones(4, 5)), "cannot multiply"),
-        ((torch.ones(2, 3), torch.ones(3, 5).half()), "must share"),
+        ((torch.ones(2, 3).half(), torch.ones(3, 5)), "a must have b's type"),
+        ((torch.ones(3, 2, 3), torch.ones(2, 3, 5)), "cannot multiply"),
         ((torch.ones(2, 3), torch.ones(3, 5), torch.ones(4)), "bias"),
         ((torch.ones(2, 3), torch.ones(3, 5)), "need a CUDA GPU"),
     ],

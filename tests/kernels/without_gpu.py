@@ -51,6 +51,14 @@ def interpret():
         matmul(laid_out(a, layout[0]), laid_out(b, layout[1]), bias, out=out, config=config)
         assert torch.equal(out, expected), (config, layout, dtype, batch, m, n, k)
         checked += 1
+
+    # fp32 activations, with more bits than fp16 or tf32 hold; and weights that several entries share.
+    for config, shared in itertools.product(configs[:4], ("grouped", "expanded", "with gaps")):
+        a, b = torch.randint(-(2**14), 2**14, (6, 5, 40)).float(), torch.randint(-9, 9, (2, 40, 24)).half()
+        a, b = a[:, :4] if shared == "with gaps" else a, b[:1].expand(6, -1, -1) if shared == "expanded" else b
+        expected = a.double() @ b.double().repeat_interleave(6 // len(b), 0)
+        assert torch.equal(matmul(a, b, config=config), expected.float()), (config, shared)
+        checked += 1
     return checked
 
 
@@ -59,9 +67,9 @@ def build(arch):
     triton.runtime.driver.set_active(NoGpu(arch))
     card, checked = CARDS[arch], 0
     sizes = [(1, 4096, 4096), (4, 4096, 4096), (16, 128, 8192), (96, 4096, 4096), (2048, 4096, 2048), (33, 517, 129)]
-    kinds = [("bf16", "nt"), ("fp16", "tn"), ("tf32", "nt"), ("fp32", "nn")]
-    for size, (dtype, layout) in itertools.product(sizes, kinds):
-        a, b, bias, out = placeholders(problem(*size, dtype, layout=layout, bias=True))
+    kinds = [("bf16", "nt"), ("fp16", "tn"), ("tf32", "nt"), ("fp32", "nn"), ("bf16", "nt", "fp32")]
+    for size, (dtype, layout, *act) in itertools.product(sizes, kinds):
+        a, b, bias, out = placeholders(problem(*size, dtype, layout=layout, bias=True, act=act and act[0]))
         tf32 = dtype == "tf32"
         config = candidates(describe(a, b, out, tf32), card)[0]
         plan = schedule(a, b, bias, out, tf32, arch >= 90, config, card)
