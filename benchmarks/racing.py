@@ -13,9 +13,9 @@ from sweep.store.rows import to_rows
 from sweep.store.schema import RESULTS
 
 
-def standing(gpu: Gpu, problem: Problem, **backends: Backend) -> Standing:
-    """An untuned race, which every backend must finish."""
-    task = Task(problem, Usage("", None, "", 1, None, None), tuple(Contender(name, False) for name in backends))
+def standing(gpu: Gpu, problem: Problem, tuned: bool = False, **backends: Backend) -> Standing:
+    """A race that every backend must finish."""
+    task = Task(problem, Usage("", None, "", 1, None, None), tuple(Contender(name, tuned) for name in backends))
     outcome = Race(task, Job("cuda", (), Method(), 60, 600, 2), gpu, backends, Blame(gpu, lambda *_: None, {})).run()
     gpu.release()
     if failures := {each.backend: result.verdict for each, result in outcome.results.items() if result.verdict}:

@@ -19,6 +19,7 @@ TYPES = {"bf16": CudaDataType.CUDA_R_16BF, "fp16": CudaDataType.CUDA_R_16F, "fp3
 WORKSPACE_BYTES = 32 << 20  # what NVIDIA recommends from Hopper on
 MOST_ALGORITHMS = 64
 NOT_SUPPORTED = 15  # cublasStatus_t
+TILES = {each.value: each.name for each in lt.MatmulTile}
 ONE, ZERO = np.ones(1, np.float32), np.zeros(1, np.float32)
 
 
@@ -129,5 +130,5 @@ class CublasLtBackend(Backend):
             )
             return int(value[0])
 
-        tile = {each.value: each.name for each in lt.MatmulTile}.get(read("TILE_ID"), "TILE_UNDEFINED")
+        tile = TILES.get(read("TILE_ID"), "TILE_UNDEFINED")
         return f"id {read('ID')}, {tile.lower().replace('_', ' ')}, split-K {max(1, read('SPLITK_NUM'))}"

@@ -15,7 +15,7 @@ from sweep.problem import Problem
 
 
 def _gemm(problem: Problem, operands: Operands) -> Gemm:
-    return describe(operands.a, operands.b, operands.out, problem.dtype == "tf32")
+    return describe(operands.a, operands.b, operands.out, problem.dtype == "tf32", problem.pdl)
 
 
 def configs_for(problem: Problem, operands: Operands, card: Card) -> list[Config]:
@@ -27,6 +27,7 @@ class TritonBackend(Backend):
     bias = True
     pdl = True
     fp32_activations = True
+    _allowed: tuple[Problem, KernelConfig] | None = None
 
     def check(self, problem: Problem, device: torch.device) -> None:
         super().check(problem, device)
@@ -44,6 +45,8 @@ class TritonBackend(Backend):
 
     def prepare(self, problem: Problem, config: Config, operands: Operands) -> Call:
         chosen, tf32 = KernelConfig(**config), problem.dtype == "tf32"
-        if rule := chosen.broken_rule(_gemm(problem, operands), card_of(operands.a.device)):
-            raise Unsupported(rule)
+        if self._allowed != (problem, chosen):  # a config is prepared for many copies in a row
+            if rule := chosen.broken_rule(_gemm(problem, operands), card_of(operands.a.device)):
+                raise Unsupported(rule)
+            self._allowed = problem, chosen
         return lambda a, out: matmul(a, operands.b, operands.bias, out=out, tf32=tf32, pdl=problem.pdl, config=chosen)

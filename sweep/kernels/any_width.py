@@ -2,7 +2,7 @@
 
 Tiles whose sides are powers of two waste a third of the card on 200 tokens, or on 6,144 columns. Here one side of the
 tile, the rigid one, is a power of two; the other is a sum of up to three, each with an accumulator of its own. The
-rigid side runs along the tokens or, with SWAP, along the weights' rows. Both operands are 16-bit and contiguous along K.
+rigid side runs along the tokens or, with SWAP, along the weights' rows. A and B are 16-bit and contiguous along K.
 """
 
 from triton.experimental import gluon
@@ -15,7 +15,7 @@ from triton.experimental.gluon.language.nvidia.hopper import (
     warpgroup_mma_wait,
 )
 
-from sweep.kernels.tiles import follow_previous_kernel, locate
+from sweep.kernels.tiles import follow_previous_kernel, locate_corner
 
 
 @gluon.jit
@@ -23,10 +23,11 @@ def _corner(
     index: gl.tensor, tiling: gl.tuple, RIGID: gl.constexpr, WIDTH: gl.constexpr, SWAP: gl.constexpr
 ) -> gl.tuple:
     """Tile number → (plane, start on the rigid side, start on the other)."""
-    plane, row, column = locate(index, tiling[0], tiling[1], False)
     if SWAP:
-        row, column = column, row
-    return plane, row * RIGID, column * WIDTH
+        plane, j, i = locate_corner(index, tiling, WIDTH, RIGID)
+    else:
+        plane, i, j = locate_corner(index, tiling, RIGID, WIDTH)
+    return plane, i, j
 
 
 @gluon.jit
@@ -63,7 +64,7 @@ def _feed(
     follow_previous_kernel(PDL)
 
     stage, phase = gl.to_tensor(0), gl.to_tensor(1)
-    for index in range(gl.program_id(0), tiling[2], gl.num_programs(0)):
+    for index in range(gl.program_id(0), tiling[4], gl.num_programs(0)):
         plane, i, first_j = _corner(index, tiling, RIGID, WIDTH, SWAP)
         entry, first_step = plane // split, plane % split * steps
         for step in range(steps):
@@ -142,7 +143,7 @@ def _multiply(
     PARTS: gl.constexpr = len(targets)
     filled, drained = barriers
     stage, phase = gl.to_tensor(0), gl.to_tensor(0)
-    for index in range(gl.program_id(0), tiling[2], gl.num_programs(0)):
+    for index in range(gl.program_id(0), tiling[4], gl.num_programs(0)):
         totals: gl.tuple = ()
         for part in gl.static_range(PARTS):
             totals += (_zeros(RIGID, rings[part + 1].shape[2]),)
@@ -181,7 +182,7 @@ def _barriers(STAGES: gl.constexpr) -> gl.tensor:
     return barriers
 
 
-@gluon.jit(do_not_specialize=["n", "tiles_m", "tiles_n", "tiles", "split", "steps"])
+@gluon.jit(do_not_specialize=["n", "tiles_m", "tiles_n", "tiles", "split", "steps", "last_row", "last_column"])
 def any_width(
     rigid: gl.tensor,
     part_0: gl.tensor,
@@ -197,6 +198,8 @@ def any_width(
     tiles: gl.tensor,
     split: gl.tensor,
     steps: gl.tensor,
+    last_row: gl.tensor,
+    last_column: gl.tensor,
     PARTS: gl.constexpr,
     WIDTH: gl.constexpr,
     STAGES: gl.constexpr,
@@ -208,7 +211,7 @@ def any_width(
     rings: gl.tuple = ()
     for each in gl.static_range(PARTS + 1):
         rings += (_ring(sources[each], STAGES),)
-    barriers, tiling = (_barriers(STAGES), _barriers(STAGES)), (tiles_m, tiles_n, tiles)
+    barriers, tiling = (_barriers(STAGES), _barriers(STAGES)), (tiles_m, tiles_n, last_row, last_column, tiles)
     gl.warp_specialize(
         [
             (_multiply, (targets, bias, n, rings, barriers, tiling, steps, WIDTH, SWAP)),

@@ -35,6 +35,10 @@ class Gemm(NamedTuple):
     wide_loads: bool  # Triton can prove that rows of A and B start and end on 16 bytes
     suits_tma: bool  # the rows of A, B and C are dense and start on 16 bytes
     mixed: bool = False  # A is fp32, and B is not
+    pdl: bool = False
+
+    def suits_wide(self, card: Card) -> bool:
+        return card.arch == 90 and self.size == 2 and self.k_major and not self.mixed
 
 
 @dataclass(frozen=True)
@@ -72,8 +76,8 @@ class KernelConfig:
         if self.block_m * self.block_n * parts > registers * 32 * self.warps:
             tile = f"{self.block_m}×{self.block_n}"
             return f"a {tile} tile needs over {registers} registers a thread with {self.warps} warps"
-        if self.kernel in ("many", "wide") and gemm.mixed:
-            return f"the '{self.kernel}' kernel needs A and B in the same format"
+        if self.kernel == "many" and gemm.mixed:
+            return "the 'many' kernel needs A and B in the same format"
         if self.kernel == "many" and card.arch < 90:
             return "the 'many' kernel needs TMA (sm_90 or later)"
         if self.kernel in ("many", "wide") and not gemm.suits_tma:
@@ -83,7 +87,7 @@ class KernelConfig:
         return None
 
     def _broken_wide_rule(self, gemm: Gemm, card: Card) -> str | None:
-        if card.arch != 90 or gemm.size != 2 or not gemm.k_major:
+        if not gemm.suits_wide(card):
             return "the 'wide' kernel needs sm_90, and 16-bit inputs that are contiguous along K"
         if self.warps not in (4, 8) or self.stages < 2:
             return "the 'wide' kernel needs 4 or 8 warps, and 2 stages or more"
@@ -109,7 +113,7 @@ class KernelConfig:
         return [1 << bit for bit in range(8, 2, -1) if self.sides[1] >> bit & 1]
 
     def stored_width(self, gemm: Gemm) -> int:
-        return min(self.parts[0], STAGING_BYTES // (self.sides[0] * self._written_size(gemm)))
+        return min(self.parts[0], 128, STAGING_BYTES // (self.sides[0] * self._written_size(gemm)))
 
     def _written_size(self, gemm: Gemm) -> int:
         return 4 if self.split_k > 1 else gemm.out_size
@@ -122,7 +126,7 @@ class KernelConfig:
         if self.kernel == "vector":
             return 0
         pipeline = self.stages * (self.block_m * (1 + gemm.mixed) + self.block_n) * self.block_k * gemm.size + 1024
-        if gemm.mixed:  # the matrix units read the two halves of A from there
+        if gemm.mixed:  # the matrix units read A's pieces from there
             pipeline += 8 * self.block_m * self.block_k
         if self.kernel == "few":
             return pipeline

@@ -11,15 +11,25 @@ from sweep.kernels.tiles import follow_previous_kernel, locate
 
 
 @triton.jit
+def _cut(x: tl.tensor, BITS: tl.constexpr) -> tl.tensor:
+    return (x.to(tl.int32, bitcast=True) & -(1 << BITS)).to(tl.float32, bitcast=True)
+
+
+@triton.jit
 def _add_product(total: tl.tensor, weights: tl.tensor, tokens: tl.tensor, PRECISION: tl.constexpr) -> tl.tensor:
-    if weights.dtype != tokens.dtype:
-        # tf32 holds a 16-bit weight exactly, and two of them hold 22 of an activation's 24 bits.
-        weights = weights.to(tl.float32)
-        high = (tokens.to(tl.int32, bitcast=True) & -(1 << 13)).to(tl.float32, bitcast=True)
+    if weights.dtype == tokens.dtype:
+        total = tl.dot(weights, tokens, total, input_precision=PRECISION)
+    elif weights.dtype == tl.bfloat16:
+        # Three bf16 pieces hold an fp32 activation exactly.
+        for _ in tl.static_range(3):
+            piece = _cut(tokens, 16)
+            total = tl.dot(weights, piece.to(tl.bfloat16), total)
+            tokens = tl.where(tokens == piece, 0.0, tokens - piece)
+    else:
+        # fp16 lacks the range for that. tf32 holds the weight exactly, and two pieces hold 22 of the 24 bits.
+        weights, high = weights.to(tl.float32), _cut(tokens, 13)
         total = tl.dot(weights, tl.where(tokens == high, 0.0, tokens - high), total, input_precision="tf32")
         total = tl.dot(weights, high, total, input_precision="tf32")
-    else:
-        total = tl.dot(weights, tokens, total, input_precision=PRECISION)
     return total
 
 

@@ -65,7 +65,7 @@ def card_of(device: torch.device) -> Card:
     return Card(10 * gpu.major + gpu.minor, gpu.multi_processor_count, gpu.shared_memory_per_block_optin)
 
 
-def describe(a: Tensor, b: Tensor, out: Tensor, tf32: bool) -> Gemm:
+def describe(a: Tensor, b: Tensor, out: Tensor, tf32: bool, pdl: bool = False) -> Gemm:
     size = b.element_size()
     return Gemm(
         batch=a.shape[0] if a.ndim == 3 else 1,
@@ -80,6 +80,7 @@ def describe(a: Tensor, b: Tensor, out: Tensor, tf32: bool) -> Gemm:
         wide_loads=a.shape[-1] % 16 == 0 and _rows_aligned(a, 16) and _rows_aligned(b, 16),
         suits_tma=out.stride(-1) == 1 and all(_rows_aligned(x, 16 // x.element_size()) for x in (a, b, out)),
         mixed=a.dtype != b.dtype,
+        pdl=pdl,
     )
 
 
@@ -117,7 +118,7 @@ def schedule(
     card: Card,
 ) -> Schedule:
     """The kernel launches of one product, for running or for compiling ahead."""
-    gemm = describe(a, b, out, tf32)
+    gemm = describe(a, b, out, tf32, pdl)
     config = config or candidates(gemm, card)[0]
     if rule := config.broken_rule(gemm, card):
         raise ValueError(rule)
@@ -150,7 +151,9 @@ def _product(tensors: Tensors, gemm: Gemm, config: KernelConfig, card: Card, con
     block_m, block_n, block_k, split = config.block_m, config.block_n, config.block_k, config.split_k
     tiles_m, tiles_n, steps = -(-m // block_m), -(-n // block_n), -(-k // (block_k * split))
     tiles = batch * split * tiles_m * tiles_n
-    counts = n, tiles_m, tiles_n, tiles, split, steps
+    # TMA starts a row on 16 bytes.
+    last_corner = max(0, m - block_m if a.stride(-1) == 1 else (m - block_m + 7) & -8), max(0, (n - block_n + 7) & -8)
+    counts = n, tiles_m, tiles_n, tiles, split, steps, *last_corner
     if config.kernel == "wide":
         return _wide(tensors, gemm, config, min(tiles, card.sms), counts, constants)
     constants |= {"BLOCK_M": block_m, "BLOCK_N": block_n, "BLOCK_K": block_k}
@@ -200,5 +203,6 @@ def _wide(tensors: Tensors, gemm: Gemm, config: KernelConfig, programs: int, cou
     del constants["PRECISION"]
     constants |= {"PARTS": len(parts), "WIDTH": width, "STAGES": config.stages, "SWAP": swap, "num_warps": config.warps}
     if config.warps == 4:
-        constants["maxnreg"] = 128  # leaves room on the SM for the next kernel to start
+        # Half of the SM's, which leaves room for the next kernel to start; but one instruction must fit as well.
+        constants["maxnreg"] = 128 if parts[0] < 256 else 168
     return Launch(any_width, programs, descriptors, counts, constants)

@@ -6,7 +6,7 @@ TMA reads zeros beyond an edge and drops writes there, so ragged sizes need no m
 import triton
 import triton.language as tl
 
-from sweep.kernels.tiles import follow_previous_kernel, locate
+from sweep.kernels.tiles import follow_previous_kernel, locate_corner
 
 
 @triton.jit
@@ -30,7 +30,10 @@ def _store(
     c.store([plane, row, column], total.to(c.dtype).reshape(c.block_shape))
 
 
-@triton.jit(do_not_specialize=["n", "tiles_m", "tiles_n", "tiles", "steps"], do_not_specialize_on_alignment=["split"])
+@triton.jit(
+    do_not_specialize=["n", "tiles_m", "tiles_n", "tiles", "steps", "last_row", "last_column"],
+    do_not_specialize_on_alignment=["split"],
+)
 def many_tokens(
     a: tl.tensor,
     b: tl.tensor,
@@ -42,6 +45,8 @@ def many_tokens(
     tiles: tl.tensor,
     split: tl.tensor,
     steps: tl.tensor,
+    last_row: tl.tensor,
+    last_column: tl.tensor,
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
@@ -51,17 +56,17 @@ def many_tokens(
     PDL: tl.constexpr,
 ) -> None:
     follow_previous_kernel(PDL)
-    programs = tl.num_programs(0)
+    programs, tiling = tl.num_programs(0), (tiles_m, tiles_n, last_row, last_column)
     # The store keeps a counter of its own: sharing the loads' would tie it into their pipeline stage.
     stored = tl.program_id(0) - programs
     for index in tl.range(tl.program_id(0), tiles, programs, flatten=True):
-        plane, row, column = locate(index, tiles_m, tiles_n, False)
+        plane, row, column = locate_corner(index, tiling, BLOCK_M, BLOCK_N)
         entry, first_step = plane // split, plane % split * steps
         total = tl.zeros((BLOCK_N, BLOCK_M) if BLOCK_M < 64 else (BLOCK_M, BLOCK_N), tl.float32)
         for step in range(steps):
             depth = (first_step + step) * BLOCK_K
-            left = _load(a, entry, row * BLOCK_M, depth, A_TRANSPOSED)
-            right = _load(b, entry, depth, column * BLOCK_N, B_TRANSPOSED)
+            left = _load(a, entry, row, depth, A_TRANSPOSED)
+            right = _load(b, entry, depth, column, B_TRANSPOSED)
             if BLOCK_M < 64:
                 total = tl.dot(right.T, left.T, total, input_precision=PRECISION)
             else:
@@ -70,8 +75,8 @@ def many_tokens(
             total = total.T
 
         stored += programs
-        plane, row, column = locate(stored, tiles_m, tiles_n, False)
+        plane, row, column = locate_corner(stored, tiling, BLOCK_M, BLOCK_N)
         # Storing by halves frees the shared memory for one more stage.
         first, second = total.reshape(BLOCK_M, 2, BLOCK_N // 2).permute(0, 2, 1).split()
-        _store(c, bias, first, plane, row * BLOCK_M, column * BLOCK_N, n)
-        _store(c, bias, second, plane, row * BLOCK_M, column * BLOCK_N + BLOCK_N // 2, n)
+        _store(c, bias, first, plane, row, column, n)
+        _store(c, bias, second, plane, row, column + BLOCK_N // 2, n)

@@ -21,6 +21,17 @@ def locate(index: tl.tensor, tiles_m: tl.tensor, tiles_n: tl.tensor, ONE_ROW: tl
 
 
 @triton.jit
+def locate_corner(index: tl.tensor, tiling: tl.tuple, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr) -> tl.tuple:
+    """Tile number → (plane, first row, first column), from (tiles_m, tiles_n, last_row, last_column).
+
+    A tile that would overhang moves back to the edge, and writes some of its neighbour's values again. Left to TMA's
+    padding, it can take a third longer than a whole one.
+    """
+    plane, row, column = locate(index, tiling[0], tiling[1], False)
+    return plane, tl.minimum(row * BLOCK_M, tiling[2]), tl.minimum(column * BLOCK_N, tiling[3])
+
+
+@triton.jit
 def follow_previous_kernel(PDL: tl.constexpr) -> None:
     """Under programmatic dependent launch: wait for the inputs, and let the next kernel start its launch."""
     if PDL:

@@ -113,7 +113,6 @@ class Arena:
                     entry.timer.sample()
                 outputs = list(entry.timer.outputs.values())
                 self._judge(entry, self.workspace, outputs, "the timed calls, on new input: ")
-        self._inspect(self.workspace)
 
     def _turn(self, entry: Entry, phase: Phase, space: Workspace) -> AbstractContextManager[None]:
         if self._watchful:

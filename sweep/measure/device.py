@@ -175,8 +175,8 @@ class Gpu(Device):
             torch.cuda.empty_cache()
 
     def worked(self, busy_s: float, arithmetic_s: float) -> None:
-        # Busy half of the time, an H100 stays under its power limit and keeps its clock; flat out it loses 12%.
-        self._rested_at = time.perf_counter() + self._ease * min(busy_s, 2 * arithmetic_s)
+        # With these pauses a Hopper card stays under its power limit and keeps its clock; flat out it loses a quarter.
+        self._rested_at = time.perf_counter() + self._ease * min(busy_s / 2, arithmetic_s)
 
     def rest(self) -> None:
         if (pause := self._rested_at - time.perf_counter()) > 50e-6:  # no sleep is shorter

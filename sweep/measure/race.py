@@ -17,7 +17,7 @@ from sweep.outcome import Outcome, Result, Verdict
 from sweep.problem import Contender, Task
 
 ALL_CONFIGS = "*"  # the suspect while a backend compiles its candidates side by side
-EASE = (1, 3)  # rounds that end under a power cap are taken again, with rests this many times as long
+EASE = (1, 4)  # rounds that end under a power cap are taken again, with rests this many times as long
 
 
 @dataclasses.dataclass
@@ -42,8 +42,8 @@ class Team:
             self.finalists.append(winner)
 
 
-class Misremembered(Exception):
-    """A remembered winner has failed, so the search is made after all."""
+class Dethroned(Exception):
+    """A winner has failed after its search, or in a later run. The race starts again without it."""
 
 
 class Race:
@@ -75,7 +75,7 @@ class Race:
                 if watchful:
                     raise
                 watchful = True
-            except Misremembered:
+            except Dethroned:
                 pass
 
     def _verdict(self, backend: str, config: str | None = None) -> Verdict | None:
@@ -110,8 +110,8 @@ class Race:
             configs = contending(backend.configs(self._problem, operands), grid, team.tuned)
             distinct = {json.dumps(config, sort_keys=True): config for config in configs}
             team.entries = [Entry(Suspect(name, text), backend, config) for text, config in distinct.items()]
-        # The default competes in the final rounds even when only the tuned row was asked for.
-        team.finalists = team.entries[: None if self._job.method.exhaustive else 1]
+        # The default competes in the final rounds even when only the tuned row was asked for. A user's grid has none.
+        team.finalists = team.entries[: None if self._job.method.exhaustive else int(len(grid) <= 1)]
         if self._memory and team.searches:
             recalled = self._memory.recall(name, self._problem, [entry.suspect.config for entry in team.entries])
             if recalled and not arena.failed(team.entries[recalled[0]]):
@@ -140,6 +140,7 @@ class Race:
                 arena.admit(rivals[best])
                 if not arena.failed(best):
                     team.choose(rivals[best])
+        team.finalists = team.finalists or team.entries[:1]  # all have failed, and the row gives the first one's reason
 
     def _final_rounds(self, field: list[Entry], arena: Arena) -> list[list[float]]:
         method = self._job.method
@@ -169,8 +170,8 @@ class Race:
         outcome = Outcome({}, ran=True, gpu_shared=self._device.shared())
         outcome.peak_tflops = self._device.peak_flops(self._problem.dtype) / 1e12
         arena.recheck(field)
-        if any(team.recalled and team.winner and arena.failed(team.winner) for team in teams.values()):
-            raise Misremembered
+        if any(team.winner and arena.failed(team.winner) for team in teams.values()):
+            raise Dethroned
 
         for contender in self._task.contenders:
             team = teams.get(contender.backend, Team(contender.backend, tuned=False))

@@ -30,12 +30,11 @@ def calls_per_sample(problem: Problem, device: Device, one_call_s: float = 0, sh
 
 
 def copies_needed(problem: Problem, device: Device, method: Method, share: float = 1) -> int:
-    """Enough to fill the cache three times. A graph starts from an evicted cache, so one per call is enough too."""
     if method.cache == "warm":
         return 1
-    in_graph = isinstance(device, Gpu) and method.launch == "graph"
-    most = calls_per_sample(problem, device, share=share) if in_graph else MAX_CALLS
-    return min(math.ceil(3 * device.cache_bytes / problem.bytes), most)
+    if isinstance(device, Gpu) and method.launch == "graph":
+        return calls_per_sample(problem, device, share=share)
+    return min(math.ceil(3 * device.cache_bytes / problem.bytes), MAX_CALLS)
 
 
 def invoke(call: Call, operands: Operands) -> Tensor:

@@ -36,7 +36,7 @@ def print_plan(settings: Settings, plan: Plan) -> None:
 
     names = ", ".join(printable(backend) + " (tuned)" * tuned for backend, tuned in rivals)
     workers, limit = keys.cluster.workers or 1, settings.job_on(device).max_call_s
-    seconds = 10 + sum(_seconds(problem, rivals, device, limit) for problem in plan) / workers
+    seconds = 6 + sum(_seconds(problem, rivals, device, limit) for problem in plan) / workers
     hardware = count(workers, "H100") if device == "cuda" else count(workers, "small CPU worker")
     cases = count(len(plan) * len(rivals), "case")
     out.print(f"\n{count(len(plan), 'problem')} × {count(len(rivals), 'contender')} = {cases}")
@@ -50,7 +50,7 @@ def print_plan(settings: Settings, plan: Plan) -> None:
 def _seconds(problem: Problem, rivals: tuple[Contender, ...], device: str, max_call_s: float) -> float:
     entries = sum(8 if tuned else 1 for _, tuned in rivals)
     if device == "cuda":
-        call_s, fixed_s = work_s(problem), 0.02 * entries
+        call_s, fixed_s = work_s(problem), 0.03 + 0.007 * entries
     else:
         call_s, fixed_s = max(problem.flops / 100e9, problem.bytes / 20e9), 0.2 + problem.bytes / 0.4e9
     return 0 if call_s > max_call_s else fixed_s + call_s * (6 * entries + 10 * len(rivals) + 30 * (device == "cuda"))

@@ -71,6 +71,17 @@ def test_long_sums_are_within_the_bounds(dtype, k):
     assert not every_candidate(problem(128, 128, k, dtype, "fp32"))
 
 
+@pytest.mark.parametrize("tile", [(8, 64), (104, 64), (64, 96), (64, 256), (208, 128), (128, 224), (192, 256)])
+@pytest.mark.parametrize("split", [1, 3])
+def test_wide_tiles_over_several_ragged_waves(tile, split):
+    torch.manual_seed(0)
+    config = KernelConfig("wide", *tile, 64, 4 if 64 in tile else 8, 3, split)
+    for m, n, out, pdl in [(1203, 4104, torch.float32, False), (5, 24, torch.bfloat16, True)]:
+        a, b, bias = (torch.randint(-4, 4, size, device="cuda").bfloat16() for size in ((2, m, 328), (2, n, 328), (n,)))
+        expected = (a.double() @ b.double().mT + bias).to(out)
+        assert torch.equal(matmul(a, b.mT, bias, out=torch.empty_like(expected), pdl=pdl, config=config), expected)
+
+
 def test_views_and_a_shared_weight():
     torch.manual_seed(0)
     a = torch.randint(-4, 4, (3, 40, 200), device="cuda").bfloat16()[:, 1::2, 3:131]
@@ -108,7 +119,7 @@ def test_a_chain_under_pdl_equals_one_without(m):
             x = matmul(x, weight, pdl=pdl, config=config)
         return x
 
-    for config in (None, KernelConfig("few", 16, 64, 64, 4, 4, split_k=4)):
+    for config in (None, KernelConfig("few", 16, 64, 64, 4, 4, split_k=4), KernelConfig("wide", 16, 64, 128, 4, 4)):
         expected, graph = chain(False, config), torch.cuda.CUDAGraph()
         chain(True, config)
         with torch.cuda.graph(graph):

@@ -38,6 +38,10 @@ def test_default_configs_compile_and_fit(arch):
     assert in_own_process(arch) == 30
 
 
+def test_every_wide_tile_compiles_and_fits():
+    assert in_own_process("wide") > 20
+
+
 @given(
     sizes=st.tuples(st.integers(1, 64), *[st.integers(1, 20) | st.integers(1, 200_000)] * 3),
     kind=st.sampled_from([(2, 2, False), (2, 4, False), (4, 4, False), (4, 4, True)]),
@@ -59,6 +63,8 @@ def test_every_product_has_valid_candidates(sizes, kind, strides, mixed, card):
         (KernelConfig("few", 24, 16, 16, 4, 3), "block_m must be a power of two"),
         (KernelConfig("few", 256, 256, 64, 4, 3), "registers"),
         (KernelConfig("many", 128, 256, 64, 8, 9), "shared memory"),
+        (KernelConfig("wide", 96, 96, 64, 4, 3), "must be 64, 128 or 256"),
+        (KernelConfig("wide", 120, 128, 64, 8, 3), "up to three powers of two"),
         (KernelConfig("few", 16, 16, 512, 4, 3, split_k=9), "split_k"),
     ],
 )

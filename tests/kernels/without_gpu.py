@@ -9,7 +9,7 @@ import triton
 
 from sweep.backends.triton_ahead import NoGpu, placeholders
 from sweep.kernels import KernelConfig, matmul
-from sweep.kernels.choose import candidates
+from sweep.kernels.choose import WIDE_TILES, ranked_tiles
 from sweep.kernels.config import Card
 from sweep.kernels.launch import describe, schedule
 from tests.helpers import problem
@@ -62,6 +62,13 @@ def interpret():
     return checked
 
 
+def check_compiles(what, config, card):
+    operands = placeholders(what)
+    plan = schedule(*operands, what.dtype == "tf32", what.pdl, config, card)
+    for launch in plan.launches:
+        assert launch.compile(plan.tensors(*operands)).metadata.shared <= card.shared_bytes, (what, config)
+
+
 def build(arch):
     """Default configs must compile, and fit the card's shared memory."""
     triton.runtime.driver.set_active(NoGpu(arch))
@@ -69,16 +76,23 @@ def build(arch):
     sizes = [(1, 4096, 4096), (4, 4096, 4096), (16, 128, 8192), (96, 4096, 4096), (2048, 4096, 2048), (33, 517, 129)]
     kinds = [("bf16", "nt"), ("fp16", "tn"), ("tf32", "nt"), ("fp32", "nn"), ("bf16", "nt", "fp32")]
     for size, (dtype, layout, *act) in itertools.product(sizes, kinds):
-        a, b, bias, out = placeholders(problem(*size, dtype, layout=layout, bias=True, act=act and act[0]))
-        tf32 = dtype == "tf32"
-        config = candidates(describe(a, b, out, tf32), card)[0]
-        plan = schedule(a, b, bias, out, tf32, arch >= 90, config, card)
-        for launch in plan.launches:
-            kernel = launch.compile(plan.tensors(a, b, bias, out))
-            assert kernel.metadata.shared <= card.shared_bytes, (config, dtype, layout, kernel.metadata.shared)
+        check_compiles(problem(*size, dtype, layout=layout, bias=True, pdl=arch >= 90, act=act and act[0]), None, card)
         checked += 1
     return checked
 
 
+def build_wide():
+    """Every tile that can be a candidate, by turns with each option."""
+    triton.runtime.driver.set_active(NoGpu(90))
+    options = itertools.cycle([{}, {"bias": True, "out": "fp32"}, {"dtype": "fp16", "pdl": True, "batch": 2}])
+    for tile, option in zip(WIDE_TILES, options, strict=False):
+        what = problem(tile[0], 4096, 4096, **option)
+        a, b, _, out = placeholders(what)
+        menu = ranked_tiles(describe(a, b, out, False), CARDS[90])
+        config = next(each for each in menu if (each.kernel, each.block_m, each.block_n) == ("wide", *tile))
+        check_compiles(what, config, CARDS[90])
+    return len(WIDE_TILES)
+
+
 if __name__ == "__main__":
-    print(interpret() if sys.argv[1] == "interpret" else build(int(sys.argv[1])))
+    print({"interpret": interpret, "wide": build_wide}.get(sys.argv[1], lambda: build(int(sys.argv[1])))())

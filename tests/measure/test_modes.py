@@ -42,7 +42,7 @@ def test_rounds_that_end_under_a_power_cap_are_taken_again_and_the_state_is_reco
     monkeypatch.setattr(device, "clock", lambda: next(states))
     monkeypatch.setattr(device, "settle", rests.append)
     result = untuned(race(device, problem(), torch=TorchBackend()))["torch"]
-    assert (rests, result.sm_clock_mhz, result.throttle) == ([1, 3], 1900, "heat")
+    assert (rests, result.sm_clock_mhz, result.throttle) == ([1, 4], 1900, "heat")
 
 
 @pytest.mark.gpu

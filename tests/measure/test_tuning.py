@@ -13,7 +13,7 @@ from sweep.job import Method
 from sweep.measure.memory import Memory
 from sweep.measure.rounds import promising, search
 from sweep.problem import Contender
-from tests.helpers import opened, problem, race, rows, sweep
+from tests.helpers import faulty, opened, problem, race, rows, sweep
 
 TUNED, UNTUNED = Contender("x", True), Contender("x", False)
 
@@ -33,6 +33,8 @@ class Moody(Backend):
         if mood == "raises":
             raise ValueError("no such tile")
 
+        kept = {}
+
         def call(a, out):
             time.sleep(0.01 if "slow" in mood else 0.003 if mood == "fair" else 0)
             right = (a.double() @ operands.b.double()).to(out.dtype)
@@ -40,6 +42,8 @@ class Moody(Backend):
                 a.zero_()
             if "rounds" in mood and not torch.equal(a, a.round()):
                 return right.round()  # exact on integers
+            if "caches" in mood:
+                return kept.setdefault("answer", right).clone()
             return right * (2 if mood in self.lying else 1)
 
         return call
@@ -65,10 +69,19 @@ def test_a_broken_default_costs_only_the_untuned_row():
     assert (results[UNTUNED].verdict.reason, results[TUNED].status) == ("ValueError: no such tile", "ok")
 
 
-@pytest.mark.parametrize("fault", ["rounds", "scribbles"])
+@pytest.mark.parametrize("fault", ["rounds", "scribbles", "caches"])
 def test_a_winner_that_fails_the_whole_check_gives_way_to_the_next(fault):
     results, trials = tune(Moody("slow", fault, "fair"))
     assert (mood_of(results[TUNED]), trials[fault].status, trials["slow"].status) == (("ok", "fair"), "wrong", "ok")
+
+
+def test_a_grid_whose_every_point_fails_gives_a_failed_row(tmp_path):
+    backend = faulty("Candidates"), "+configs.Candidates.is=[uncompilable,raises]"
+    done = sweep("mnk=8x16x32", *backend, "device=cpu", "out=run", cwd=tmp_path)
+    assert (done.returncode, [row["reason"] for row in rows(tmp_path / "run")]) == (
+        3,
+        ["SyntaxError: no such instruction"],
+    )
 
 
 def test_a_loser_gets_the_whole_check_only_in_an_exhaustive_search():
