@@ -15,7 +15,7 @@ from sweep.measure.device import Device, Span
 from sweep.measure.operands import Workspace
 from sweep.measure.timers import Timer, calls_per_sample, copies_needed, invoke, make_timer
 from sweep.measure.verify import Reference
-from sweep.outcome import ClockState, Verdict
+from sweep.outcome import ClockState, Result, Verdict
 from sweep.problem import Problem
 
 TRIAL_SHARE = 1 / 3  # of a full sample's length: enough to rank, and quicker to capture
@@ -113,6 +113,17 @@ class Arena:
                     entry.timer.sample()
                 outputs = list(entry.timer.outputs.values())
                 self._judge(entry, self.workspace, outputs, "the timed calls, on new input: ")
+
+    def result(self, entry: Entry, samples: list[float]) -> Result:
+        result = Result(entry.suspect.config, kernel=entry.kernel)
+        if verdict := self._blame.verdicts.get(entry.suspect):
+            result.verdict, result.error_ratio = verdict, verdict.error_ratio
+            return result
+        result.error_ratio, result.samples_us = entry.error_ratio, samples
+        if entry.timer and entry.clock:
+            result.timer, result.cache, result.host_us = entry.timer.name, entry.timer.cache, entry.timer.host_us()
+            result.sm_clock_mhz, result.throttle = entry.clock
+        return result
 
     def _turn(self, entry: Entry, phase: Phase, space: Workspace) -> AbstractContextManager[None]:
         if self._watchful:

@@ -1,45 +1,20 @@
 """One task from start to end: who can run, verify, tune, time, and check again."""
 
-import dataclasses
 import functools
-import json
 import statistics
 
 from sweep.backends import Backend
-from sweep.backends.grid import contending
 from sweep.job import Job, Phase, Suspect
 from sweep.measure.arena import Arena, Damaged, Entry, bytes_needed
 from sweep.measure.blame import Blame
 from sweep.measure.device import Device
 from sweep.measure.memory import Memory
-from sweep.measure.rounds import interleave, promising, search
+from sweep.measure.rounds import interleave
+from sweep.measure.team import Team
 from sweep.outcome import Outcome, Result, Verdict
 from sweep.problem import Contender, Task
 
-ALL_CONFIGS = "*"  # the suspect while a backend compiles its candidates side by side
 EASE = (1, 4)  # rounds that end under a power cap are taken again, with rests this many times as long
-
-
-@dataclasses.dataclass
-class Team:
-    """One backend's part in a race."""
-
-    name: str
-    tuned: bool
-    entries: list[Entry] = dataclasses.field(default_factory=list)  # the default first
-    finalists: list[Entry] = dataclasses.field(default_factory=list)
-    winner: Entry | None = None  # of its search, now or earlier
-    samples: dict[Entry, list[float]] = dataclasses.field(default_factory=dict)  # from the search
-    recalled: list[Result] | None = None  # the trials of the earlier search
-
-    @property
-    def searches(self) -> bool:
-        return len(self.entries) > len(self.finalists) and not self.winner
-
-    def choose(self, winner: Entry) -> None:
-        self.winner = winner
-        if winner not in self.finalists:
-            self.finalists.append(winner)
 
 
 class Dethroned(Exception):
@@ -78,8 +53,8 @@ class Race:
             except Dethroned:
                 pass
 
-    def _verdict(self, backend: str, config: str | None = None) -> Verdict | None:
-        return self._blame.verdicts.get(Suspect(backend, config))
+    def _verdict(self, backend: str) -> Verdict | None:
+        return self._blame.verdicts.get(Suspect(backend))
 
     def _can_run(self, name: str) -> bool:
         if not self._verdict(name):
@@ -102,45 +77,9 @@ class Race:
         return None
 
     def _team(self, name: str, arena: Arena) -> Team:
-        """Its entries, compiled."""
-        backend, operands = self._backends[name], arena.workspace.operands[0]
         grid = next((spec.grid for spec in self._job.backends if spec.name == name), ())
-        team = Team(name, tuned=Contender(name, True) in self._task.contenders)
-        with self._blame.on(Suspect(name), Phase.COMPILE):
-            configs = contending(backend.configs(self._problem, operands), grid, team.tuned)
-            distinct = {json.dumps(config, sort_keys=True): config for config in configs}
-            team.entries = [Entry(Suspect(name, text), backend, config) for text, config in distinct.items()]
-        # The default competes in the final rounds even when only the tuned row was asked for. A user's grid has none.
-        team.finalists = team.entries[: None if self._job.method.exhaustive else int(len(grid) <= 1)]
-        if self._memory and team.searches:
-            recalled = self._memory.recall(name, self._problem, [entry.suspect.config for entry in team.entries])
-            if recalled and not arena.failed(team.entries[recalled[0]]):
-                team.choose(team.entries[recalled[0]])
-                team.recalled = recalled[1]
-        wanted = [
-            entry.config for entry in (team.entries if team.searches else team.finalists) if not arena.failed(entry)
-        ]
-        if wanted and not self._verdict(name, ALL_CONFIGS):
-            # A fault here costs no row: each config is then built alone, and the guilty one fails again.
-            with self._blame.on(Suspect(name, ALL_CONFIGS), Phase.COMPILE):
-                backend.compile(self._problem, wanted, operands)
-        return team
-
-    def _search(self, team: Team, arena: Arena) -> None:
-        for entry in team.entries:
-            arena.probe(entry)
-        # The default's timer is for the final rounds, and candidates must be compared in samples of one length.
-        rivals = {dataclasses.replace(entry, timer=None): entry for entry in team.entries}
-        while not team.winner and (left := {r: r.first_call for r in rivals if r.first_call and not arena.failed(r)}):
-            team.samples |= {rivals[rival]: [span.most_s * 1e6] for rival, span in left.items()}
-            hopeful = promising(left)
-            best, samples = search(hopeful, arena.trial, self._job.method)
-            team.samples |= {rivals[rival]: each for rival, each in zip(hopeful, samples, strict=True) if each}
-            if best:
-                arena.admit(rivals[best])
-                if not arena.failed(best):
-                    team.choose(rivals[best])
-        team.finalists = team.finalists or team.entries[:1]  # all have failed, and the row gives the first one's reason
+        tuned = Contender(name, True) in self._task.contenders
+        return Team(name, self._backends[name], grid, tuned, arena, self._blame, self._job.method, self._memory)
 
     def _final_rounds(self, field: list[Entry], arena: Arena) -> list[list[float]]:
         method = self._job.method
@@ -160,10 +99,7 @@ class Race:
         arena = Arena(self._problem, self._device, self._blame, self._job.method, watchful)
         teams = {name: self._team(name, arena) for name in names}
         for team in teams.values():
-            for entry in team.finalists:
-                arena.admit(entry)
-            if team.searches:
-                self._search(team, arena)
+            team.qualify()
 
         field = [entry for team in teams.values() for entry in team.finalists]
         timed = dict(zip(field, self._final_rounds(field, arena), strict=True))
@@ -174,29 +110,18 @@ class Race:
             raise Dethroned
 
         for contender in self._task.contenders:
-            team = teams.get(contender.backend, Team(contender.backend, tuned=False))
-            results = [self._result(e, timed[e]) for e in team.finalists[: None if contender.autotune else 1]]
-            best = min(results, key=_rank, default=Result(verdict=self._verdict(team.name)))
-            outcome.results[contender] = best
+            if contender.backend not in teams or not teams[contender.backend].finalists:
+                outcome.results[contender] = Result(verdict=self._verdict(contender.backend))
+                continue
+            team = teams[contender.backend]
+            finalists = team.finalists[: None if contender.autotune else 1]
+            outcome.results[contender] = best = min((arena.result(e, timed[e]) for e in finalists), key=_rank)
             if contender.autotune:
                 best.remembered = bool(team.recalled)
-                samples = timed | team.samples
-                trials = team.recalled or [self._result(entry, samples.get(entry, [])) for entry in team.entries]
-                outcome.trials[contender] = trials
-                if self._memory and team.winner and not team.recalled and not outcome.gpu_shared:
-                    self._memory.keep(team.name, self._problem, team.entries.index(team.winner), trials)
+                outcome.trials[contender] = trials = team.trials(timed)
+                if not outcome.gpu_shared:
+                    team.remember(trials)
         return outcome
-
-    def _result(self, entry: Entry, samples: list[float]) -> Result:
-        result = Result(entry.suspect.config, kernel=entry.kernel)
-        if verdict := self._blame.verdicts.get(entry.suspect):
-            result.verdict, result.error_ratio = verdict, verdict.error_ratio
-            return result
-        result.error_ratio, result.samples_us = entry.error_ratio, samples
-        if entry.timer and entry.clock:
-            result.timer, result.cache, result.host_us = entry.timer.name, entry.timer.cache, entry.timer.host_us()
-            result.sm_clock_mhz, result.throttle = entry.clock
-        return result
 
 
 def _rank(result: Result) -> float:

@@ -64,6 +64,13 @@ def test_tuning_keeps_the_right_candidate_and_records_every_one():
     assert [trial.status for trial in trials.values()] == ["ok", "wrong", "wrong", "error", "unsupported", "ok"]
 
 
+def test_the_best_of_many_candidates_comes_through_the_heats(monkeypatch):
+    monkeypatch.setattr("sweep.measure.team.HEAT", 2)
+    results, trials = tune(Moody("slow", "slower", "good", "fair", "slowest", "raises", "slow again"))
+    assert mood_of(results[TUNED]) == ("ok", "good")
+    assert [mood for mood, trial in trials.items() if not trial.samples_us] == ["raises"]
+
+
 def test_a_broken_default_costs_only_the_untuned_row():
     results, _ = tune(Moody("raises", "good"))
     assert (results[UNTUNED].verdict.reason, results[TUNED].status) == ("ValueError: no such tile", "ok")
