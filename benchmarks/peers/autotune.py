@@ -1,6 +1,6 @@
 """The usual way to tune: `triton.autotune`, which times each config with `do_bench`, around our `few` kernel.
 
-Reads shapes and configs as JSON, and prints each shape's choice.
+Reads shapes and configs as JSON, and prints for each shape the time that it found for each config.
 """
 
 import json
@@ -27,13 +27,13 @@ def main(shapes: list[list[int]], configs: list[dict]) -> None:
         for each in configs
     ]
     kernel = triton.autotune(offered, key=["m", "n", "k"])(triton.heuristics(DERIVED)(few_tokens))
-    choices = []
+    times = []
     for m, n, k in shapes:
         a, weight, c = (torch.randn(size, device="cuda", dtype=torch.bfloat16) for size in ((m, k), (n, k), (m, n)))
         launch = kernel[lambda given: (given["tiles_m"] * given["tiles_n"],)]
         launch(a, weight, None, c, m, n, k, (0, k, 1), (0, 1, k), (0, n, 1), **FIXED)
-        choices.append(configs[offered.index(kernel.best_config)])
-    print(json.dumps(choices))
+        times.append([kernel.configs_timings[config][0] for config in offered])
+    print(json.dumps(times))
 
 
 if __name__ == "__main__":
