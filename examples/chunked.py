@@ -8,6 +8,8 @@ from sweep.backends import Backend, Unsupported
 class Chunked(Backend):
     """Computes C a few columns at a time."""
 
+    packs = True  # prepare copies B
+
     def check(self, problem, device):
         super().check(problem, device)  # refuses bias and pdl, which this class does not claim
         if problem.out_dtype != problem.dtype:
