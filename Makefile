@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# Ray has no build for a Python newer than the one in .python-version.
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 ARGS ?= routine=bmm_bf16 shapes=llama8b
 
 .PHONY: run test lint
@@ -14,7 +15,7 @@ lint: .venv/installed-dev
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 
-.venv/installed: pyproject.toml
+.venv/installed: pyproject.toml .python-version
 	$(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install --quiet --editable .
 	touch $@

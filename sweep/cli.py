@@ -82,6 +82,8 @@ def _sweep() -> int:
 
     ConfigStore.instance().store("schema", Schema)
     os.environ["HYDRA_FULL_ERROR"] = "1"  # raise, rather than print and exit
+    # One of Hydra 1.3's help texts is a lazy object, which this check of Python 3.14's refuses.
+    argparse.ArgumentParser._check_help = lambda *_: None  # type: ignore[attr-defined]
     with tempfile.TemporaryDirectory() as scratch:
         OmegaConf.register_new_resolver("scratch", lambda: scratch, replace=True)
         OmegaConf.register_new_resolver("key_help", key_help, replace=True)

@@ -4,7 +4,6 @@ import itertools
 import math
 import random
 from collections.abc import Callable, Iterator, Mapping
-from typing import TypeVar
 
 from sweep.config import Settings
 from sweep.errors import SweepError
@@ -16,7 +15,6 @@ MAX_CASES = 2_000_000
 MOST_PREVIEWED = 256
 
 Plan = dict[Problem, Usage]
-T = TypeVar("T")
 
 
 def make_plan(settings: Settings) -> Plan:
@@ -56,7 +54,7 @@ def work_s(problem: Problem) -> float:
     return max(problem.flops / rate, problem.bytes / 2.8e12)
 
 
-def in_turn(items: list[T], work: Callable[[T], float], order: str) -> list[T]:
+def in_turn[T](items: list[T], work: Callable[[T], float], order: str) -> list[T]:
     """Longest first, so that no GPU idles at the end; but the shortest leads, so that a first result comes soon."""
     if order == "given":
         return items

@@ -1,15 +1,14 @@
 """Reading what the user typed for an axis."""
 
 from collections.abc import Callable, Collection, Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 from sweep.errors import SweepError, unknown
 
-T = TypeVar("T", bound=Hashable)
 MAX_SIZE = 2**31 - 1
 
 
-def axis(key: str, value: Any, read: Callable[[str, Any], T]) -> tuple[T, ...]:
+def axis[T: Hashable](key: str, value: Any, read: Callable[[str, Any], T]) -> tuple[T, ...]:
     """One value or a list of them, without repeats."""
     values = value if isinstance(value, list) else [value]
     if not values or value is None or value == "":

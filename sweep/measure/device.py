@@ -8,7 +8,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import pynvml
 import torch
@@ -27,7 +27,6 @@ THROTTLES = {
     "hardware": pynvml.nvmlClocksEventReasonHwSlowdown | pynvml.nvmlClocksEventReasonHwPowerBrakeSlowdown,
     "settings": pynvml.nvmlClocksEventReasonApplicationsClocksSetting,
 }
-T = TypeVar("T")
 
 
 class Span(NamedTuple):
@@ -76,7 +75,7 @@ class Device(ABC):
     def clock(self) -> ClockState:
         return ClockState(None, None)
 
-    def time_once(self, call: Callable[[], T]) -> tuple[T, Span]:
+    def time_once[T](self, call: Callable[[], T]) -> tuple[T, Span]:
         start = time.perf_counter()
         return call(), Span(0, time.perf_counter() - start)
 
@@ -147,7 +146,7 @@ class Gpu(Device):
     def evict(self) -> None:
         self._evictor.sum()  # reading leaves no dirty lines for the next kernel to write back
 
-    def time_once(self, call: Callable[[], T]) -> tuple[T, Span]:
+    def time_once[T](self, call: Callable[[], T]) -> tuple[T, Span]:
         start = time.perf_counter()
         self._before.record()
         result = call()

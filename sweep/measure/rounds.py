@@ -3,13 +3,11 @@
 import random
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TypeVar
 
 from sweep.job import Method
 from sweep.stats import median_interval
 
-T = TypeVar("T")
-Sampler = Callable[[T], float | None]  # None once the entry has failed
+type Sampler[T] = Callable[[T], float | None]  # None once the entry has failed
 
 MIN_ROUNDS = 8  # the fewest that give a 99% interval
 MAX_ROUNDS = 48
@@ -26,7 +24,7 @@ def _orders(count: int, seed: int) -> Iterator[list[int]]:
         yield order[::-1]
 
 
-def _take_turns(entries: Sequence[T], order: list[int], samples: dict[int, list[float]], sample: Sampler) -> None:
+def _take_turns[T](entries: Sequence[T], order: list[int], samples: dict[int, list[float]], sample: Sampler[T]) -> None:
     for index in order:
         if index in samples:
             if (value := sample(entries[index])) is None:
@@ -35,7 +33,7 @@ def _take_turns(entries: Sequence[T], order: list[int], samples: dict[int, list[
                 samples[index].append(value)
 
 
-def interleave(entries: Sequence[T], sample: Sampler, method: Method) -> list[list[float]]:
+def interleave[T](entries: Sequence[T], sample: Sampler[T], method: Method) -> list[list[float]]:
     """One sample a round for each entry, until every median is tight or the budget is spent."""
     everyone: list[list[float]] = [[] for _ in entries]
     running = dict(enumerate(everyone))
@@ -50,13 +48,13 @@ def interleave(entries: Sequence[T], sample: Sampler, method: Method) -> list[li
     return everyone
 
 
-def promising(first_calls: Mapping[T, tuple[float, float]]) -> list[T]:
+def promising[T](first_calls: Mapping[T, tuple[float, float]]) -> list[T]:
     """From the least and the most seconds that one call took: those who are not surely far behind."""
     bar = 1.5 * min(most for _, most in first_calls.values())
     return [entry for entry, (least, _) in first_calls.items() if least <= bar]
 
 
-def search(entries: Sequence[T], sample: Sampler, method: Method) -> tuple[T | None, list[list[float]]]:
+def search[T](entries: Sequence[T], sample: Sampler[T], method: Method) -> tuple[T | None, list[list[float]]]:
     """The fastest entry, and everyone's samples. The hopeless are sampled once."""
     everyone: list[list[float]] = [[] for _ in entries]
     running = dict(enumerate(everyone))
