@@ -26,7 +26,8 @@ class _Once(triton.AsyncCompileMode):
         self._lock_mode = fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB)
         self._seen: set[str] = set()
 
-    def submit(self, key: str, build: Callable[[], Any], keep: Callable[[Any], None]) -> None:
+    def submit(self, key: str, build: Callable[[], Any], keep: Callable[[Any], None], *_: Any) -> None:
+        """Triton 3.9 also passes a way to drop a failed kernel's placeholder; we give it none to drop."""
         if key not in self._seen:
             self._seen.add(key)
             # Nobody reads the result: a config that does not compile fails again alone, where the error is its own.

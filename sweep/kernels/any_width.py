@@ -17,6 +17,11 @@ from triton.experimental.gluon.language.nvidia.hopper import (
 
 from sweep.kernels.tiles import follow_previous_kernel, locate_corner
 
+if hasattr(tma, "async_store"):
+    copy_in, copy_out = tma.async_load, tma.async_store
+else:  # Triton 3.6's names, which 3.9 refuses
+    copy_in, copy_out = tma.async_copy_global_to_shared, tma.async_copy_shared_to_global
+
 
 @gluon.jit
 def _corner(
@@ -60,7 +65,7 @@ def _feed(
         for each in range(early):
             mbarrier.expect(filled.index(each), (RIGID + WIDTH) * DEPTH * 2)
             place = [home // split, start, (home % split * steps + each) * DEPTH]
-            tma.async_copy_global_to_shared(sources[0], place, filled.index(each), rings[0].index(each))
+            copy_in(sources[0], place, filled.index(each), rings[0].index(each))
     follow_previous_kernel(PDL)
 
     stage, phase = gl.to_tensor(0), gl.to_tensor(1)
@@ -72,9 +77,9 @@ def _feed(
             mbarrier.wait(drained.index(stage), phase)
             if step >= early:
                 mbarrier.expect(arrival, (RIGID + WIDTH) * DEPTH * 2)
-                tma.async_copy_global_to_shared(sources[0], [entry, i, depth], arrival, rings[0].index(stage))
+                copy_in(sources[0], [entry, i, depth], arrival, rings[0].index(stage))
             for part in gl.static_range(1, len(sources)):
-                tma.async_copy_global_to_shared(sources[part], [entry, j, depth], arrival, rings[part].index(stage))
+                copy_in(sources[part], [entry, j, depth], arrival, rings[part].index(stage))
                 j += rings[part].shape[2]
             stage, phase = _following(stage, phase, STAGES)
         early *= 0
@@ -96,7 +101,7 @@ def _store(c: gl.tensor, total: gl.tensor, plane: gl.tensor, i: gl.tensor, j: gl
         staged = gl.allocate_shared_memory(c.dtype, c.block_type.shape, c.layout)
         staged.reshape(piece.shape).store(piece)
         fence_async_shared()
-        tma.async_copy_shared_to_global(c, [plane, i, j], staged)
+        copy_out(c, [plane, i, j], staged)
 
 
 @gluon.jit

@@ -37,6 +37,7 @@ class Launch:
         self.kernel, self.programs, self._bind = kernel, programs, bind
         self._fixed = (*sizes, *(constants[name] for name in kernel.arg_names if name in constants))
         self._options = {name: value for name, value in constants.items() if name not in kernel.arg_names}
+        self._options["enable_fp_fusion"] = True  # off by default from Triton 3.10, and `vector` lives on it
 
     def arguments(self, tensors: Tensors) -> tuple:
         return self._bind(tensors) + self._fixed
