@@ -27,6 +27,7 @@ WIDE_TILES = (
     *((tokens, 256) for tokens in (32, 160, 192)),
 )
 MOST_STAGES = 10
+SHORT_K_TMA_TILES = ((64, 64, 64, 4, 3), (128, 128, 64, 4, 3))
 POINTER_TILES = (
     (16, 64, 128, 4, 6),
     (32, 64, 128, 4, 4),
@@ -135,10 +136,8 @@ def _tiled(gemm: Gemm, card: Card) -> Iterator[KernelConfig]:
     menu: list[KernelConfig] = []
     if matrix_units and gemm.suits_tma and card.arch >= 90:
         if short:
-            # The longer start of 'wide' pays off over a few waves.
-            waves = gemm.suits_wide(card) and _tiles(gemm, 128, 128) > 2 * card.sms
-            menu.append(KernelConfig("many", 64, 64, 64, 4, 3))
-            menu.append(KernelConfig("wide", 128, 128, 64, 4, 6) if waves else KernelConfig("many", 128, 128, 64, 4, 3))
+            menu += [KernelConfig("many", *tile) for tile in SHORT_K_TMA_TILES]
+            menu += [KernelConfig("wide", 128, 128, 64, 4, 6)] * gemm.suits_wide(card)
         elif gemm.suits_wide(card):
             menu += _any_width(gemm)
         else:
