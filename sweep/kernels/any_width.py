@@ -19,7 +19,7 @@ from sweep.kernels.tiles import follow_previous_kernel, locate_corner
 
 if hasattr(tma, "async_store"):
     copy_in, copy_out = tma.async_load, tma.async_store
-else:  # Triton 3.6's names, which 3.9 refuses
+else:  # their names up to Triton 3.7
     copy_in, copy_out = tma.async_copy_global_to_shared, tma.async_copy_shared_to_global
 
 
