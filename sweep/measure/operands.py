@@ -11,6 +11,9 @@ from sweep.measure.device import Device
 from sweep.problem import Problem
 
 GUARD = 4096  # bytes
+# A slab's first tensor starts on a GPU page, as new weights do. The allocator promises only 512 bytes, and what it
+# gives beyond that depends on the problems that came before.
+PAGE = 2 << 20
 # All ones is NaN in every format: a value read from beyond an input spoils the result even when multiplied by zero.
 NAN_BYTE = 0xFF
 OUTPUT_GUARD_BYTE = 0xA5
@@ -25,7 +28,9 @@ class Slab:
     def __init__(self, shape: tuple[int, ...], dtype: str, copies: int, guard_byte: int, device: Device) -> None:
         self.dtype, self._guard_byte = dtype, guard_byte
         size = math.prod(shape) * FORMATS[dtype].size
-        raw = torch.empty((copies, GUARD + -(-size // GUARD) * GUARD + GUARD), dtype=torch.uint8, device=device.torch)
+        stride = GUARD + -(-size // GUARD) * GUARD + GUARD
+        block = torch.empty(PAGE + copies * stride, dtype=torch.uint8, device=device.torch)
+        raw = block[-(block.data_ptr() + GUARD) % PAGE :][: copies * stride].view(copies, stride)
         self._guards = raw[:, :GUARD].fill_(guard_byte), raw[:, GUARD + size :].fill_(guard_byte)
         self.flat = raw[:, GUARD : GUARD + size].view(torch_dtype(dtype))
         self.tensors = self.flat.view(copies, *shape)

@@ -280,3 +280,11 @@ def test_a_change_is_seen_anywhere_in_a_large_input(device):
         space.operands[copy].b[k, n].neg_()
         assert space.damage() == ("changed its input B", False)
         space.operands[copy].b[k, n].neg_()
+
+
+def test_operands_start_on_a_page_whatever_was_allocated_before(device):
+    kept = []
+    for size in (1, 2**20 + 512, 3 * 2**20 + 1536):
+        kept.append(torch.empty(size, dtype=torch.uint8, device=device.torch))
+        first = Workspace(problem(3, 1031, 601, bias=True), device, 2, seed=0).operands[0]
+        assert [tensor.data_ptr() % 2**21 for tensor in first] == [0] * 4
