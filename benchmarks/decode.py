@@ -1,4 +1,4 @@
-"""Our kernels at up to 16 tokens with `pdl`, and with fp32 activations, against cuBLAS, which has neither.
+"""Our kernels at up to 16 tokens with `pdl`, and with fp32 activations, against cuBLAS.
 
 python -m benchmarks.decode
 """
@@ -14,12 +14,18 @@ from sweep.backends.torch_matmul import TorchBackend
 from sweep.backends.triton_matmul import TritonBackend
 from sweep.measure.device import Gpu
 from sweep.problem import Problem
+from sweep.shapes.transformer import Transformer
 
-PROBLEMS = [
-    Problem("mm", "bf16", "bf16", "bf16", "nt", 1, p.m, p.n, p.k, bias=False, pdl=False)
-    for tokens in (1, 4, 12, 16)
-    for p in LLAMA.projections(tokens, 1)[:4]
-]
+LLAMA_1B = Transformer("llama1b", 2048, intermediate=8192, heads=32, kv_heads=8, head_dim=64, vocab=128256, layers=16)
+LLAMA_70B = Transformer(
+    "llama70b", 8192, intermediate=28672, heads=64, kv_heads=8, head_dim=128, vocab=128256, layers=80
+)
+SHAPES = {
+    "llama8b": [p for tokens in (1, 4, 12, 16) for p in LLAMA.projections(tokens, 1)[:4]],
+    "others": [
+        p for model in (LLAMA_1B, LLAMA_70B) for tokens in (1, 3, 8, 16) for p in model.projections(tokens, 2)[:4]
+    ],
+}
 
 
 class CastFirst(TorchBackend):
@@ -45,8 +51,11 @@ def main() -> None:
             CastFirst(),
         ),
     ):
-        gains = [time_us(p._replace(**theirs), peer) / time_us(p._replace(**ours), TritonBackend()) for p in PROBLEMS]
-        print(f"{gpu.name}: {title}: {statistics.geometric_mean(gains):.3f}× ({min(gains):.2f}× to {max(gains):.2f}×)")
+        for name, shapes in SHAPES.items():
+            plain = [Problem("mm", "bf16", "bf16", "bf16", "nt", 1, p.m, p.n, p.k, False, False) for p in shapes]
+            gains = [time_us(p._replace(**theirs), peer) / time_us(p._replace(**ours), TritonBackend()) for p in plain]
+            spread = f"{min(gains):.2f}× to {max(gains):.2f}×"
+            print(f"{gpu.name}: {name}: {title}: {statistics.geometric_mean(gains):.3f}× ({spread})", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The main job's wall time, how well it repeats, and our kernels against cuBLAS in it and on other models.
+"""The main job: its time, how well it repeats, and our kernels against cuBLAS in it and on other shapes.
 
 python -m benchmarks.main_job FOLDER
 """
@@ -16,7 +16,8 @@ from sweep.store.schema import RESULTS
 
 MAIN_JOB = ("routine=bmm_bf16", "shapes=llama8b")
 OTHERS = ("routine=bmm_bf16", "shapes=[llama1b,llama70b]", "tp=2", "tokens=[1,3,8,16,48,300,1024,2500]")
-RUNS = {"cold": MAIN_JOB, "warm": MAIN_JOB, "reordered": (*MAIN_JOB, "order=given"), "others": OTHERS}
+EDGES = ("routine=mm_bf16", "shapes=llama8b", "tokens=[17,128,129,330,400,768,2200,8192,8193]")
+RUNS = {"cold": MAIN_JOB, "warm": MAIN_JOB, "reordered": (*MAIN_JOB, "order=given"), "others": OTHERS, "edges": EDGES}
 BANDS = {
     "projections, M ≤ 16": lambda row: row["label"] in PROJECTIONS and row["m"] <= 16,
     "projections, M 17 to 512": lambda row: row["label"] in PROJECTIONS and 16 < row["m"] <= 512,
@@ -30,11 +31,17 @@ BANDS = {
 def print_bands(rows: list[Row]) -> None:
     for band, holds in BANDS.items():
         races = [race for race in by_problem(rows) if ("torch", False) in race and holds(race["torch", False])]
+        if not races:
+            continue
         figures = []
         for tuned in (False, True):
             gains = [race["torch", False]["time_us"] / race["triton", tuned]["time_us"] for race in races]
             figures.append(f"{statistics.geometric_mean(gains):.3f}× (worst {min(gains):.2f}×)")
-        print(f"  {band:28} {len(races):3} shapes  untuned {figures[0]}  tuned {figures[1]}")
+        rivals = [min(row["time_us"] for row in race.values() if row["backend"] != "triton") for race in races]
+        lead = statistics.geometric_mean(
+            us / race["triton", True]["time_us"] for us, race in zip(rivals, races, strict=True)
+        )
+        print(f"  {band:28} {len(races):3} shapes  untuned {figures[0]}  tuned {figures[1]}  best rival {lead:.3f}×")
 
 
 def sole_winners(rows: list[Row]) -> dict[str, str]:
@@ -59,7 +66,7 @@ def main(folder: Path, cache: Path) -> None:
         highest = max(row["roofline"] or 0 for row in run.rows)
         throttled = sum(row["throttle"] not in (None, "none") for row in run.rows)
         print(f"{name}: {run}; {throttled} throttled; at most {highest:.1%} of the roofline", flush=True)
-        if name in ("cold", "others"):
+        if name in ("cold", "others", "edges"):
             print_bands(run.rows)
         else:
             print_agreement(runs["cold"].rows, run.rows)

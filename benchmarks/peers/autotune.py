@@ -10,10 +10,12 @@ import torch
 import triton
 
 from sweep.kernels.few_tokens import few_tokens
+from sweep.kernels.tiles import inverses_of
 
 DERIVED = {
     "tiles_m": lambda given: triton.cdiv(given["m"], given["BLOCK_M"]),
     "tiles_n": lambda given: triton.cdiv(given["n"], given["BLOCK_N"]),
+    "inverses": lambda given: inverses_of(given["tiles_m"], given["tiles_n"], 1, 1),
     "steps": lambda given: triton.cdiv(given["k"], given["BLOCK_K"]),
     "ONE_ROW": lambda given: given["m"] <= given["BLOCK_M"],
     "WHOLE_K": lambda given: given["k"] % given["BLOCK_K"] == 0,

@@ -14,8 +14,9 @@ from triton.experimental.gluon.language.nvidia.hopper import (
     warpgroup_mma,
     warpgroup_mma_wait,
 )
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-from sweep.kernels.tiles import follow_previous_kernel, locate_corner
+from sweep.kernels.tiles import locate_corner
 
 if hasattr(tma, "async_store"):
     copy_in, copy_out = tma.async_load, tma.async_store
@@ -23,16 +24,20 @@ else:  # their names up to Triton 3.7
     copy_in, copy_out = tma.async_copy_global_to_shared, tma.async_copy_shared_to_global
 
 
+HEAD_START = gl.constexpr(2)  # stages that load during the kernel's own set-up
+
+
 @gluon.jit
-def _corner(
+def _place(
     index: gl.tensor, tiling: gl.tuple, RIGID: gl.constexpr, WIDTH: gl.constexpr, SWAP: gl.constexpr
 ) -> gl.tuple:
-    """Tile number → (plane, start on the rigid side, start on the other)."""
+    """Tile number → (batch entry, start on the rigid side, start on the other, first step along K, plane)."""
     if SWAP:
-        plane, j, i = locate_corner(index, tiling, WIDTH, RIGID)
+        entry, plane, j, i = locate_corner(index, tiling, WIDTH, RIGID)
     else:
-        plane, i, j = locate_corner(index, tiling, RIGID, WIDTH)
-    return plane, i, j
+        entry, plane, i, j = locate_corner(index, tiling, RIGID, WIDTH)
+    split, steps = tiling[6:]
+    return entry, i, j, (plane - entry * split) * steps, plane
 
 
 @gluon.jit
@@ -42,47 +47,56 @@ def _following(stage: gl.tensor, phase: gl.tensor, STAGES: gl.constexpr) -> gl.t
 
 
 @gluon.jit
-def _feed(
-    sources: gl.tuple,
-    rings: gl.tuple,
-    barriers: gl.tuple,
-    tiling: gl.tuple,
-    split: gl.tensor,
-    steps: gl.tensor,
-    WIDTH: gl.constexpr,
-    SWAP: gl.constexpr,
-    PDL: gl.constexpr,
-) -> None:
-    STAGES: gl.constexpr = rings[0].shape[0]
-    RIGID: gl.constexpr = rings[0].shape[2]
-    DEPTH: gl.constexpr = rings[0].shape[3]
-    filled, drained = barriers
-    early = gl.to_tensor(0)
-    if PDL and SWAP:
-        # The weights do not depend on the previous kernel, so the ring fills with them while that one ends.
-        early = gl.minimum(steps, STAGES)
-        home, start, _ = _corner(gl.program_id(0), tiling, RIGID, WIDTH, SWAP)
-        for each in range(early):
-            mbarrier.expect(filled.index(each), (RIGID + WIDTH) * DEPTH * 2)
-            place = [home // split, start, (home % split * steps + each) * DEPTH]
-            copy_in(sources[0], place, filled.index(each), rings[0].index(each))
-    follow_previous_kernel(PDL)
+def _fetch(ring: gl.tuple, stage: gl.tensor, place: gl.tuple, step: gl.tensor, WIDTH: gl.constexpr) -> None:
+    _fetch_rigid(ring, stage, place, step, WIDTH)
+    _fetch_parts(ring, stage, place, step)
 
-    stage, phase = gl.to_tensor(0), gl.to_tensor(1)
-    for index in range(gl.program_id(0), tiling[4], gl.num_programs(0)):
-        plane, i, first_j = _corner(index, tiling, RIGID, WIDTH, SWAP)
-        entry, first_step = plane // split, plane % split * steps
-        for step in range(steps):
-            arrival, depth, j = filled.index(stage), (first_step + step) * DEPTH, first_j
+
+@gluon.jit
+def _fetch_rigid(ring: gl.tuple, stage: gl.tensor, place: gl.tuple, step: gl.tensor, WIDTH: gl.constexpr) -> None:
+    sources, buffers, filled, _ = ring
+    DEPTH: gl.constexpr = buffers[0].shape[3]
+    mbarrier.expect(filled.index(stage), (buffers[0].shape[2] + WIDTH) * DEPTH * 2)
+    copy_in(sources[0], [place[0], place[1], (place[3] + step) * DEPTH], filled.index(stage), buffers[0].index(stage))
+
+
+@gluon.jit
+def _fetch_parts(ring: gl.tuple, stage: gl.tensor, place: gl.tuple, step: gl.tensor) -> None:
+    sources, buffers, filled, _ = ring
+    j, depth = place[2], (place[3] + step) * buffers[0].shape[3]
+    for part in gl.static_range(1, len(sources)):
+        copy_in(sources[part], [place[0], j, depth], filled.index(stage), buffers[part].index(stage))
+        j += buffers[part].shape[2]
+
+
+@gluon.jit
+def _feed(
+    ring: gl.tuple, tiling: gl.tuple, lead: gl.tensor, WIDTH: gl.constexpr, SWAP: gl.constexpr, PDL: gl.constexpr
+) -> None:
+    _sources, buffers, _filled, drained = ring
+    STAGES: gl.constexpr = buffers[0].shape[0]
+    RIGID: gl.constexpr = buffers[0].shape[2]
+    tiles, _, steps = tiling[5:]
+    done = gl.minimum(steps, STAGES * SWAP if PDL else HEAD_START)  # of the first tile's steps
+    if PDL:
+        # With SWAP the rigid side is the weights, which can fill the ring while the previous kernel ends.
+        home = _place(gl.program_id(0), tiling, RIGID, WIDTH, SWAP)
+        for each in range(done):
+            _fetch_rigid(ring, each, home, each, WIDTH)
+        gdc_wait()
+        for each in range(done):
+            _fetch_parts(ring, each, home, each)
+
+    stage, phase = _following(done - 1, gl.to_tensor(1), STAGES)
+    for index in range(gl.program_id(0), tiles, gl.num_programs(0)):
+        place = _place(index, tiling, RIGID, WIDTH, SWAP)
+        # Not carried round the loop: Triton 3.6 drops a carried value that is only an inner loop's bound.
+        for step in range(gl.where(index == gl.program_id(0), done, 0), steps):
+            if PDL and (step >= steps - lead) & (index + gl.num_programs(0) >= tiles):
+                gdc_launch_dependents()
             mbarrier.wait(drained.index(stage), phase)
-            if step >= early:
-                mbarrier.expect(arrival, (RIGID + WIDTH) * DEPTH * 2)
-                copy_in(sources[0], [entry, i, depth], arrival, rings[0].index(stage))
-            for part in gl.static_range(1, len(sources)):
-                copy_in(sources[part], [entry, j, depth], arrival, rings[part].index(stage))
-                j += rings[part].shape[2]
+            _fetch(ring, stage, place, step, WIDTH)
             stage, phase = _following(stage, phase, STAGES)
-        early *= 0
 
 
 @gluon.jit
@@ -119,8 +133,29 @@ def _zeros(rows: gl.constexpr, columns: gl.constexpr) -> gl.tensor:
 
 
 @gluon.jit
-def _matrix(ring: gl.tensor, stage: gl.tensor) -> gl.tensor:
-    return ring.index(stage).reshape([ring.shape[2], ring.shape[3]])
+def _matrix(buffer: gl.tensor, stage: gl.tensor) -> gl.tensor:
+    return buffer.index(stage).reshape([buffer.shape[2], buffer.shape[3]])
+
+
+@gluon.jit
+def _start_products(
+    totals: gl.tuple, buffers: gl.tuple, stage: gl.tensor, HALF: gl.constexpr, HALVES: gl.constexpr
+) -> gl.tuple:
+    """With HALVES the rigid operand goes through registers, so that the parts do not each read it from shared memory.
+
+    Products hold those registers until they end, so one half of the block loads while the other multiplies.
+    """
+    DEPTH: gl.constexpr = buffers[0].shape[3] // (1 + HALVES)
+    left = _matrix(buffers[0], stage).slice(HALF * DEPTH, DEPTH, dim=1)
+    if HALVES:
+        left = left.load(gl.DotOperandLayout(0, totals[0].type.layout, 2))
+    running: gl.tuple = ()
+    for part in gl.static_range(len(totals)):
+        right = _matrix(buffers[part + 1], stage).slice(HALF * DEPTH, DEPTH, dim=1).permute((1, 0))
+        if HALVES:
+            left = gl.convert_layout(left, gl.DotOperandLayout(0, totals[part].type.layout, 2), assert_trivial=True)
+        running += (warpgroup_mma(left, right, totals[part], is_async=True),)
+    return running
 
 
 @gluon.jit
@@ -136,37 +171,33 @@ def _multiply(
     targets: gl.tuple,
     bias: gl.tensor,
     n: gl.tensor,
-    rings: gl.tuple,
-    barriers: gl.tuple,
+    ring: gl.tuple,
     tiling: gl.tuple,
-    steps: gl.tensor,
     WIDTH: gl.constexpr,
     SWAP: gl.constexpr,
+    HALVES: gl.constexpr,
 ) -> None:
-    STAGES: gl.constexpr = rings[0].shape[0]
-    RIGID: gl.constexpr = rings[0].shape[2]
+    _sources, buffers, filled, drained = ring
+    STAGES: gl.constexpr = buffers[0].shape[0]
+    RIGID: gl.constexpr = buffers[0].shape[2]
     PARTS: gl.constexpr = len(targets)
-    filled, drained = barriers
+    tiles, _, steps = tiling[5:]
     stage, phase = gl.to_tensor(0), gl.to_tensor(0)
-    for index in range(gl.program_id(0), tiling[4], gl.num_programs(0)):
+    for index in range(gl.program_id(0), tiles, gl.num_programs(0)):
         totals: gl.tuple = ()
         for part in gl.static_range(PARTS):
-            totals += (_zeros(RIGID, rings[part + 1].shape[2]),)
+            totals += (_zeros(RIGID, buffers[part + 1].shape[2]),)
         for step in range(steps):
             mbarrier.wait(filled.index(stage), phase)
-            left = _matrix(rings[0], stage)
-            running: gl.tuple = ()
-            for part in gl.static_range(PARTS):
-                right = _matrix(rings[part + 1], stage).permute((1, 0))
-                running += (warpgroup_mma(left, right, totals[part], is_async=True),)
-            # This step's products go on while the stage of the step before is handed back.
-            totals = _wait(running, PARTS)
-            mbarrier.arrive(drained.index(gl.where(stage == 0, STAGES, stage) - 1), pred=step > 0)
+            for half in gl.static_range(1 + HALVES):
+                totals = _wait(_start_products(totals, buffers, stage, half, HALVES), PARTS)
+                if half == 0:  # its products go on while the stage of the step before is handed back
+                    mbarrier.arrive(drained.index(gl.where(stage == 0, STAGES, stage) - 1), pred=step > 0)
             stage, phase = _following(stage, phase, STAGES)
         totals = _wait(totals, 0)
         mbarrier.arrive(drained.index(gl.where(stage == 0, STAGES, stage) - 1))
 
-        plane, i, j = _corner(index, tiling, RIGID, WIDTH, SWAP)
+        _entry, i, j, _first, plane = _place(index, tiling, RIGID, WIDTH, SWAP)
         for part in gl.static_range(PARTS):
             _store(targets[part], _with_bias(totals[part], bias, i if SWAP else j, n, 1 - SWAP), plane, i, j, SWAP)
             j += totals[part].shape[1]
@@ -174,20 +205,12 @@ def _multiply(
 
 
 @gluon.jit
-def _ring(source: gl.tensor, STAGES: gl.constexpr) -> gl.tensor:
+def _buffer(source: gl.tensor, STAGES: gl.constexpr) -> gl.tensor:
     block: gl.constexpr = source.block_type.shape
     return gl.allocate_shared_memory(source.dtype, [STAGES, 1, block[1], block[2]], source.layout)
 
 
-@gluon.jit
-def _barriers(STAGES: gl.constexpr) -> gl.tensor:
-    barriers = gl.allocate_shared_memory(gl.int64, [STAGES, 1], mbarrier.MBarrierLayout())
-    for stage in gl.static_range(STAGES):
-        mbarrier.init(barriers.index(stage), count=1)
-    return barriers
-
-
-@gluon.jit(do_not_specialize=["n", "tiles_m", "tiles_n", "tiles", "split", "steps", "last_row", "last_column"])
+@gluon.jit(do_not_specialize=["n", "tiles_m", "tiles_n", "tiles", "split", "steps", "last_row", "last_column", "lead"])
 def any_width(
     rigid: gl.tensor,
     part_0: gl.tensor,
@@ -200,27 +223,43 @@ def any_width(
     n: gl.tensor,
     tiles_m: gl.tensor,
     tiles_n: gl.tensor,
+    inverses: gl.tuple,
     tiles: gl.tensor,
     split: gl.tensor,
     steps: gl.tensor,
     last_row: gl.tensor,
     last_column: gl.tensor,
+    lead: gl.tensor,
+    HALVES: gl.constexpr,
     PARTS: gl.constexpr,
     WIDTH: gl.constexpr,
     STAGES: gl.constexpr,
     SWAP: gl.constexpr,
     PDL: gl.constexpr,
 ) -> None:
-    """Each part has a descriptor for its operand and one for C. They are None beyond PARTS."""
+    """Each part has a descriptor for its operand and one for C. They are None beyond PARTS.
+
+    Under PDL, the next kernel may start `lead` steps before this one's last load.
+    """
     sources, targets = (rigid, part_0, part_1, part_2)[: PARTS + 1], (c_0, c_1, c_2)[:PARTS]
-    rings: gl.tuple = ()
+    buffers: gl.tuple = ()
     for each in gl.static_range(PARTS + 1):
-        rings += (_ring(sources[each], STAGES),)
-    barriers, tiling = (_barriers(STAGES), _barriers(STAGES)), (tiles_m, tiles_n, last_row, last_column, tiles)
+        buffers += (_buffer(sources[each], STAGES),)
+    tiling = tiles_m, tiles_n, inverses, last_row, last_column, tiles, split, steps
+    filled = gl.allocate_shared_memory(gl.int64, [STAGES, 1], mbarrier.MBarrierLayout())
+    drained = gl.allocate_shared_memory(gl.int64, [STAGES, 1], mbarrier.MBarrierLayout())
+    ring, home = (sources, buffers, filled, drained), _place(gl.program_id(0), tiling, buffers[0].shape[2], WIDTH, SWAP)
+    for stage in gl.static_range(STAGES):
+        mbarrier.init(filled.index(stage), count=1)
+        if not PDL and stage < HEAD_START and (stage == 0 or stage < steps):
+            fence_async_shared()
+            _fetch(ring, stage, home, stage, WIDTH)
+    for stage in gl.static_range(STAGES):
+        mbarrier.init(drained.index(stage), count=1)
     gl.warp_specialize(
         [
-            (_multiply, (targets, bias, n, rings, barriers, tiling, steps, WIDTH, SWAP)),
-            (_feed, (sources, rings, barriers, tiling, split, steps, WIDTH, SWAP, PDL)),
+            (_multiply, (targets, bias, n, ring, tiling, WIDTH, SWAP, HALVES)),
+            (_feed, (ring, tiling, lead, WIDTH, SWAP, PDL)),
         ],
         [1],
         [40],

@@ -6,10 +6,13 @@ from typing import NamedTuple
 # For each kernel, the ranges of block_m, block_n and block_k.
 BLOCK_RANGES = {
     "vector": ((1, 16), (1, 64), (16, 8192)),
+    "direct": ((8, 32), (16, 64), (32, 4096)),
     "few": ((1, 256), (8, 256), (16, 1024)),
     "many": ((8, 256), (16, 256), (16, 256)),
     "wide": ((8, 384), (8, 384), (64, 256)),
 }
+HOPPER_SHARED_BYTES = 227 << 10
+MOST_STAGES = 10  # that a default config asks for
 STAGING_BYTES = 32 << 10  # of the 'wide' kernel's stores
 
 
@@ -19,6 +22,7 @@ class Card(NamedTuple):
     arch: int  # 90 for sm_90
     sms: int
     shared_bytes: int  # per block
+    gluon: bool = True  # Triton's interpreter cannot run it
 
 
 class Gemm(NamedTuple):
@@ -37,8 +41,19 @@ class Gemm(NamedTuple):
     mixed: bool = False  # A is fp32, and B is not
     pdl: bool = False
 
+    @property
+    def depth(self) -> int:
+        """K, as if B were 16-bit."""
+        return self.k * self.size // 2
+
+    def tiles(self, block_m: int, block_n: int) -> int:
+        return self.batch * -(-self.m // block_m) * -(-self.n // block_n)
+
+    def suits_direct(self, card: Card) -> bool:
+        return card.gluon and self.size == 2 and self.k_major
+
     def suits_wide(self, card: Card) -> bool:
-        return card.arch == 90 and self.size == 2 and self.k_major and not self.mixed
+        return card.arch == 90 and self.suits_direct(card) and not self.mixed
 
 
 @dataclass(frozen=True)
@@ -68,10 +83,12 @@ class KernelConfig:
                 return f"{name} must be a power of two from {least} to {most} for this kernel, not {value}"
         if self.stages < 1:
             return f"stages must be at least 1, not {self.stages}"
-        most_split = 1 if self.kernel == "vector" else min(64, -(-gemm.k // self.block_k))
+        most_split = 1 if self.kernel in ("vector", "direct") else min(64, -(-gemm.k // self.block_k))
         if not 1 <= self.split_k <= most_split:
             return f"split_k must be from 1 to {most_split} here, not {self.split_k}"
-        parts = self.block_k * gemm.size // 16 if self.kernel == "vector" else self.slices
+        if self.kernel == "direct" and (rule := self._broken_direct_rule(gemm, card)):
+            return rule
+        parts = {"vector": self.block_k * gemm.size // 16, "direct": self.warps}.get(self.kernel, self.slices)
         registers = 192 if self.kernel == "wide" else 128  # its feeding warp gives up most of its own
         if self.block_m * self.block_n * parts > registers * 32 * self.warps:
             tile = f"{self.block_m}×{self.block_n}"
@@ -84,6 +101,15 @@ class KernelConfig:
             return f"the '{self.kernel}' kernel needs dense rows that start on 16 bytes"
         if (needed := self.shared_bytes(gemm)) > card.shared_bytes:
             return f"needs {needed} bytes of shared memory, and the card has {card.shared_bytes}"
+        return None
+
+    def _broken_direct_rule(self, gemm: Gemm, card: Card) -> str | None:
+        if not gemm.suits_direct(card):
+            return "the 'direct' kernel needs 16-bit weights, and inputs that are contiguous along K"
+        if self.block_k < 32 * self.warps:
+            return "the 'direct' kernel needs a block_k of at least 32 for each warp"
+        if self._block_bytes(gemm) > 4 * 96 * 32 * self.warps:
+            return f"a block of A and B needs over 96 registers a thread with {self.warps} warps"
         return None
 
     def _broken_wide_rule(self, gemm: Gemm, card: Card) -> str | None:
@@ -112,8 +138,21 @@ class KernelConfig:
     def parts(self) -> list[int]:
         return [1 << bit for bit in range(8, 2, -1) if self.sides[1] >> bit & 1]
 
+    @property
+    def halves(self) -> bool:
+        """Whether the rigid operand goes through registers: it pays with several parts, and a second warp group."""
+        return len(self.parts) > 1 and self.sides[0] == 16 * self.warps == 128
+
     def stored_width(self, gemm: Gemm) -> int:
-        return min(self.parts[0], 128, STAGING_BYTES // (self.sides[0] * self._written_size(gemm)))
+        """For 'wide': how much of a tile is staged for a store. It is halved where that makes room for a stage."""
+        staging = STAGING_BYTES >> (self._ring_bytes(gemm) + STAGING_BYTES > HOPPER_SHARED_BYTES)
+        return min(self.parts[0], 128, staging // (self.sides[0] * self._written_size(gemm)))
+
+    def _block_bytes(self, gemm: Gemm) -> int:
+        return (self.block_m * (1 + gemm.mixed) + self.block_n) * self.block_k * gemm.size
+
+    def _ring_bytes(self, gemm: Gemm) -> int:
+        return self.stages * self._block_bytes(gemm) + 1024
 
     def _written_size(self, gemm: Gemm) -> int:
         return 4 if self.split_k > 1 else gemm.out_size
@@ -125,7 +164,9 @@ class KernelConfig:
     def shared_bytes(self, gemm: Gemm) -> int:
         if self.kernel == "vector":
             return 0
-        pipeline = self.stages * (self.block_m * (1 + gemm.mixed) + self.block_n) * self.block_k * gemm.size + 1024
+        if self.kernel == "direct":
+            return self.warps * self.block_m * self.block_n * 4
+        pipeline = self._ring_bytes(gemm)
         if gemm.mixed:  # the matrix units read A's pieces from there
             pipeline += 8 * self.block_m * self.block_k
         if self.kernel == "few":

@@ -7,34 +7,12 @@ the matrix units want a wide left operand and accept a right one of 8 columns.
 import triton
 import triton.language as tl
 
+from sweep.kernels.pieces import in_pieces
 from sweep.kernels.tiles import follow_previous_kernel, locate
 
 
-@triton.jit
-def _cut(x: tl.tensor, BITS: tl.constexpr) -> tl.tensor:
-    return (x.to(tl.int32, bitcast=True) & -(1 << BITS)).to(tl.float32, bitcast=True)
-
-
-@triton.jit
-def _add_product(total: tl.tensor, weights: tl.tensor, tokens: tl.tensor, PRECISION: tl.constexpr) -> tl.tensor:
-    if weights.dtype == tokens.dtype:
-        total = tl.dot(weights, tokens, total, input_precision=PRECISION)
-    elif weights.dtype == tl.bfloat16:
-        # Three bf16 pieces hold an fp32 activation exactly.
-        for _ in tl.static_range(3):
-            piece = _cut(tokens, 16)
-            total = tl.dot(weights, piece.to(tl.bfloat16), total)
-            tokens = tl.where(tokens == piece, 0.0, tokens - piece)
-    else:
-        # fp16 lacks the range for that. tf32 holds the weight exactly, and two pieces hold 22 of the 24 bits.
-        weights, high = weights.to(tl.float32), _cut(tokens, 13)
-        total = tl.dot(weights, tl.where(tokens == high, 0.0, tokens - high), total, input_precision="tf32")
-        total = tl.dot(weights, high, total, input_precision="tf32")
-    return total
-
-
 # Token counts change from call to call; one compiled kernel serves them all.
-@triton.jit(do_not_specialize=["m", "tiles_m", "tiles_n", "steps"], do_not_specialize_on_alignment=["split"])
+@triton.jit(do_not_specialize=["m", "tiles_m", "tiles_n", "steps", "split"])
 def few_tokens(
     a: tl.tensor,
     b: tl.tensor,
@@ -48,8 +26,9 @@ def few_tokens(
     c_strides: tl.tuple,
     tiles_m: tl.tensor,
     tiles_n: tl.tensor,
-    split: tl.tensor,
+    inverses: tl.tuple,
     steps: tl.tensor,
+    split: tl.tensor,
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
@@ -60,8 +39,8 @@ def few_tokens(
     PRECISION: tl.constexpr,
     PDL: tl.constexpr,
 ) -> None:
-    plane, row, column = locate(tl.program_id(0), tiles_m, tiles_n, ONE_ROW)
-    entry, first_k = (plane // split).to(tl.int64), plane % split * steps * BLOCK_K
+    entry, plane, row, column = locate(tl.program_id(0), tiles_m, tiles_n, inverses, ONE_ROW)
+    entry, first_k = entry.to(tl.int64), (plane - entry * split) * steps * BLOCK_K
     rows = row * BLOCK_M + tl.arange(0, BLOCK_M)
     columns = column * BLOCK_N + tl.arange(0, BLOCK_N)
     depths = first_k + tl.arange(0, BLOCK_K // SLICES)
@@ -85,7 +64,9 @@ def few_tokens(
         else:
             left = k - step * BLOCK_K
             a_ok, b_ok = row_ok[None, :] & (a_depths < left), column_ok[:, None] & (b_depths < left)
-        total = _add_product(total, tl.load(b, b_ok, other=0.0), tl.load(a, a_ok, other=0.0), PRECISION)
+        weights, pieces = in_pieces(tl.load(b, b_ok, other=0.0), tl.load(a, a_ok, other=0.0))
+        for each in tl.static_range(len(pieces)):
+            total = tl.dot(weights, pieces[each], total, input_precision=PRECISION)
         a += BLOCK_K * tl.cast(a_strides[2], tl.int64)
         b += BLOCK_K * tl.cast(b_strides[1], tl.int64)
 

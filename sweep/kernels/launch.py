@@ -13,11 +13,15 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from sweep.kernels.any_width import any_width
 from sweep.kernels.choose import candidates
-from sweep.kernels.config import Card, Gemm, KernelConfig
+from sweep.kernels.config import HOPPER_SHARED_BYTES, Card, Gemm, KernelConfig
+from sweep.kernels.direct import direct
 from sweep.kernels.few_tokens import few_tokens
 from sweep.kernels.many_tokens import many_tokens
 from sweep.kernels.sum_slices import sum_slices
+from sweep.kernels.tiles import inverses_of
 from sweep.kernels.vector import vector
+
+PDL_LEAD = 1024  # elements of K: about 2 µs of a 64-row tile's reads
 
 
 class Tensors(NamedTuple):
@@ -59,7 +63,7 @@ class Schedule(NamedTuple):
 @functools.cache
 def card_of(device: torch.device) -> Card:
     if triton.knobs.runtime.interpret:
-        return Card(arch=100, sms=4, shared_bytes=227 * 1024)  # with TMA, but not Gluon's sm_90, which it cannot run
+        return Card(arch=90, sms=4, shared_bytes=HOPPER_SHARED_BYTES, gluon=False)
     if device.type != "cuda":
         raise ValueError(f"the kernels need a CUDA GPU, and the tensors are on {device}")
     gpu: Any = torch.cuda.get_device_properties(device)
@@ -130,8 +134,7 @@ def schedule(
     batch, m, n = gemm[:3]
     split = config.split_k
     plan = Schedule([], (batch * split, m, n) if split > 1 else None)
-    constants: dict[str, Any] = {"PRECISION": "tf32" if tf32 else "ieee", **_pdl(pdl)}
-    plan.launches.append(_product(plan.tensors(a, b, bias, out), gemm, config, card, constants))
+    plan.launches.append(_product(plan.tensors(a, b, bias, out), gemm, config, card))
     if split > 1:
         slices = max(8, 1 << (split - 1).bit_length())
         block = max(16, 2048 // slices)
@@ -146,7 +149,7 @@ def _pdl(on: bool) -> dict[str, bool]:
     return {"PDL": True, "launch_pdl": True} if on else {"PDL": False}
 
 
-def _product(tensors: Tensors, gemm: Gemm, config: KernelConfig, card: Card, constants: dict) -> Launch:
+def _product(tensors: Tensors, gemm: Gemm, config: KernelConfig, card: Card) -> Launch:
     a, b, _, _, c = tensors
     batch, m, n, k = gemm[:4]
     block_m, block_n, block_k, split = config.block_m, config.block_n, config.block_k, config.split_k
@@ -154,23 +157,29 @@ def _product(tensors: Tensors, gemm: Gemm, config: KernelConfig, card: Card, con
     tiles = batch * split * tiles_m * tiles_n
     # TMA starts a row on 16 bytes.
     last_corner = max(0, m - block_m if a.stride(-1) == 1 else (m - block_m + 7) & -8), max(0, (n - block_n + 7) & -8)
-    counts = n, tiles_m, tiles_n, tiles, split, steps, *last_corner
+    tiling = tiles_m, tiles_n, inverses_of(tiles_m, tiles_n, batch, split)
+    counts = n, *tiling, tiles, split, steps, *last_corner
+    constants: dict[str, Any] = {"num_warps": config.warps, **_pdl(gemm.pdl)}
     if config.kernel == "wide":
-        return _wide(tensors, gemm, config, min(tiles, card.sms), counts, constants)
-    constants |= {"BLOCK_M": block_m, "BLOCK_N": block_n, "BLOCK_K": block_k}
-    constants |= {"num_warps": config.warps, "num_stages": config.stages}
+        # The next kernel should read its weights during our end. Where it would find idle SMs at once, it must wait.
+        lead = PDL_LEAD // block_k if 2 * tiles <= card.sms else steps
+        return _wide(tensors, gemm, config, min(tiles, card.sms), (*counts, lead), constants)
+    constants |= {"BLOCK_M": block_m, "BLOCK_N": block_n, "BLOCK_K": block_k, "num_stages": config.stages}
+    precision = {"PRECISION": "ieee" if gemm.ieee else "tf32"}
 
     def pointers(t: Tensors) -> tuple:
         return t.a, t.b, t.bias if split == 1 else None, t.target
 
     if config.kernel != "many":
         constants |= {"ONE_ROW": tiles_m == 1, "WHOLE_K": steps * split * block_k == k}
-        sizes = (m, n, k, _strides(a), _strides(b), _strides(c), tiles_m, tiles_n)
+        sizes = (m, n, k, _strides(a), _strides(b), _strides(c), *tiling, steps)
         if config.kernel == "vector":
-            del constants["PRECISION"]
-            return Launch(vector, tiles, pointers, (*sizes, steps), constants)
+            return Launch(vector, tiles, pointers, sizes, constants)
+        if config.kernel == "direct":
+            # Told that it has the registers, the assembler starts all of a step's loads before its first product.
+            return Launch(direct, tiles, pointers, sizes, constants | {"maxnreg": 128})
         constants |= {"SLICES": config.slices, "M_MULTIPLE": 8 if a.stride(-2) == 1 and m % 8 == 0 else 1}
-        return Launch(few_tokens, tiles, pointers, (*sizes, split, steps), constants)
+        return Launch(few_tokens, tiles, pointers, (*sizes, split), constants | precision)
 
     constants |= {"A_TRANSPOSED": a.stride(-1) != 1, "B_TRANSPOSED": b.stride(-1) != 1}
     for_a, for_b = _describer(a, block_m, block_k), _describer(b, block_k, block_n)
@@ -181,7 +190,7 @@ def _product(tensors: Tensors, gemm: Gemm, config: KernelConfig, card: Card, con
         return for_a(a), for_b(b), bias, for_c(c)
 
     programs = min(tiles, card.sms * config.resident(gemm, card))
-    return Launch(many_tokens, programs, descriptors, counts, constants)
+    return Launch(many_tokens, programs, descriptors, counts, constants | precision)
 
 
 def _wide(tensors: Tensors, gemm: Gemm, config: KernelConfig, programs: int, counts: tuple, constants: dict) -> Launch:
@@ -201,8 +210,7 @@ def _wide(tensors: Tensors, gemm: Gemm, config: KernelConfig, programs: int, cou
         (x, y), bias = operands(t), t.bias if config.split_k == 1 else None
         return for_x(x), *[each(y) for each in for_y], *unused, *[each(t.target) for each in for_c], *unused, bias
 
-    del constants["PRECISION"]
-    constants |= {"PARTS": len(parts), "WIDTH": width, "STAGES": config.stages, "SWAP": swap, "num_warps": config.warps}
+    constants |= {"PARTS": len(parts), "WIDTH": width, "STAGES": config.stages, "SWAP": swap, "HALVES": config.halves}
     if config.warps == 4:
         # Half of the SM's, which leaves room for the next kernel to start; but one instruction must fit as well.
         constants["maxnreg"] = 128 if parts[0] < 256 else 168

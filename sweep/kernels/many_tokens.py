@@ -30,10 +30,7 @@ def _store(
     c.store([plane, row, column], total.to(c.dtype).reshape(c.block_shape))
 
 
-@triton.jit(
-    do_not_specialize=["n", "tiles_m", "tiles_n", "tiles", "steps", "last_row", "last_column"],
-    do_not_specialize_on_alignment=["split"],
-)
+@triton.jit(do_not_specialize=["n", "tiles_m", "tiles_n", "tiles", "split", "steps", "last_row", "last_column"])
 def many_tokens(
     a: tl.tensor,
     b: tl.tensor,
@@ -42,6 +39,7 @@ def many_tokens(
     n: tl.tensor,
     tiles_m: tl.tensor,
     tiles_n: tl.tensor,
+    inverses: tl.tuple,
     tiles: tl.tensor,
     split: tl.tensor,
     steps: tl.tensor,
@@ -56,12 +54,12 @@ def many_tokens(
     PDL: tl.constexpr,
 ) -> None:
     follow_previous_kernel(PDL)
-    programs, tiling = tl.num_programs(0), (tiles_m, tiles_n, last_row, last_column)
+    programs, tiling = tl.num_programs(0), (tiles_m, tiles_n, inverses, last_row, last_column)
     # The store keeps a counter of its own: sharing the loads' would tie it into their pipeline stage.
     stored = tl.program_id(0) - programs
     for index in tl.range(tl.program_id(0), tiles, programs, flatten=True):
-        plane, row, column = locate_corner(index, tiling, BLOCK_M, BLOCK_N)
-        entry, first_step = plane // split, plane % split * steps
+        entry, plane, row, column = locate_corner(index, tiling, BLOCK_M, BLOCK_N)
+        first_step = (plane - entry * split) * steps
         total = tl.zeros((BLOCK_N, BLOCK_M) if BLOCK_M < 64 else (BLOCK_M, BLOCK_N), tl.float32)
         for step in range(steps):
             depth = (first_step + step) * BLOCK_K
@@ -75,7 +73,7 @@ def many_tokens(
             total = total.T
 
         stored += programs
-        plane, row, column = locate_corner(stored, tiling, BLOCK_M, BLOCK_N)
+        entry, plane, row, column = locate_corner(stored, tiling, BLOCK_M, BLOCK_N)
         # Storing by halves frees the shared memory for one more stage.
         first, second = total.reshape(BLOCK_M, 2, BLOCK_N // 2).permute(0, 2, 1).split()
         _store(c, bias, first, plane, row, column, n)

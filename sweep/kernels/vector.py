@@ -24,6 +24,7 @@ def vector(
     c_strides: tl.tuple,
     tiles_m: tl.tensor,
     tiles_n: tl.tensor,
+    inverses: tl.tuple,
     steps: tl.tensor,
     BLOCK_M: tl.constexpr,
     BLOCK_N: tl.constexpr,
@@ -34,7 +35,7 @@ def vector(
 ) -> None:
     # The elements of one 16-byte load. Summing them at once needs no other thread, and saves registers.
     RUN: tl.constexpr = 128 // b.dtype.element_ty.primitive_bitwidth
-    entry, row, column = locate(tl.program_id(0), tiles_m, tiles_n, ONE_ROW)
+    _, entry, row, column = locate(tl.program_id(0), tiles_m, tiles_n, inverses, ONE_ROW)
     entry = entry.to(tl.int64)
     rows = row * BLOCK_M + tl.arange(0, BLOCK_M)
     columns = column * BLOCK_N + tl.arange(0, BLOCK_N)

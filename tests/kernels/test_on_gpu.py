@@ -1,10 +1,14 @@
+import shutil
+import subprocess
+import sys
+
 import pytest
 import torch
 
 from sweep.backends.triton_matmul import TritonBackend
 from sweep.kernels import KernelConfig, matmul
 from sweep.problem import Contender
-from tests.helpers import opened, problem, race
+from tests.helpers import environment, opened, problem, race
 
 pytestmark = pytest.mark.gpu
 
@@ -71,7 +75,9 @@ def test_long_sums_are_within_the_bounds(dtype, k):
     assert not every_candidate(problem(128, 128, k, dtype, "fp32"))
 
 
-@pytest.mark.parametrize("tile", [(8, 64), (104, 64), (64, 96), (64, 256), (208, 128), (128, 224), (192, 256)])
+@pytest.mark.parametrize(
+    "tile", [(8, 64), (104, 64), (64, 96), (64, 256), (208, 128), (128, 224), (192, 256), (288, 128)]
+)
 @pytest.mark.parametrize("split", [1, 3])
 def test_wide_tiles_over_several_ragged_waves(tile, split):
     torch.manual_seed(0)
@@ -80,6 +86,40 @@ def test_wide_tiles_over_several_ragged_waves(tile, split):
         a, b, bias = (torch.randint(-4, 4, size, device="cuda").bfloat16() for size in ((2, m, 328), (2, n, 328), (n,)))
         expected = (a.double() @ b.double().mT + bias).to(out)
         assert torch.equal(matmul(a, b.mT, bias, out=torch.empty_like(expected), pdl=pdl, config=config), expected)
+
+
+@pytest.mark.parametrize("k", [64, 128, 192])
+@pytest.mark.parametrize("pdl", [False, True])
+def test_wide_sums_no_longer_than_the_loads_that_start_early(k, pdl):
+    torch.manual_seed(0)
+    a, b = (torch.randint(-4, 4, (rows, k), device="cuda").bfloat16() for rows in (300, 4104))
+    result = matmul(a, b.T, pdl=pdl, config=KernelConfig("wide", 32, 64, 64, 4, 2))
+    assert torch.equal(result, (a.double() @ b.double().T).bfloat16())
+
+
+@pytest.mark.parametrize("weights", [torch.bfloat16, torch.float16])
+def test_an_infinite_fp32_activation_stays_infinite(weights):
+    a = torch.ones(4, 1024, device="cuda")
+    a[1, 5] = -torch.inf
+    result = matmul(a, torch.ones(64, 1024, device="cuda", dtype=weights).T)
+    assert torch.equal(result, a.sum(1, keepdim=True).expand(-1, 64))
+
+
+@pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="no compute-sanitizer")
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_the_sanitizer_finds_nothing_on_ragged_sizes(tool):
+    command = [
+        "compute-sanitizer",
+        f"--tool={tool}",
+        "--error-exitcode=1",
+        sys.executable,
+        "-m",
+        "tests.kernels.ragged",
+    ]
+    # Without the allocator's cache, every tensor has bounds of its own.
+    exact = environment(PYTORCH_NO_CUDA_MEMORY_CACHING="1")
+    done = subprocess.run(command, env=exact, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
 
 
 def test_views_and_a_shared_weight():
@@ -119,7 +159,8 @@ def test_a_chain_under_pdl_equals_one_without(m):
             x = matmul(x, weight, pdl=pdl, config=config)
         return x
 
-    for config in (None, KernelConfig("few", 16, 64, 64, 4, 4, split_k=4), KernelConfig("wide", 16, 64, 128, 4, 4)):
+    pinned = ("few", 16, 64, 64, 4, 4, 4), ("wide", 16, 64, 128, 4, 4), ("direct", 8, 16, 512, 8, 1)
+    for config in (None, *(KernelConfig(*each) for each in pinned)):
         expected, graph = chain(False, config), torch.cuda.CUDAGraph()
         chain(True, config)
         with torch.cuda.graph(graph):

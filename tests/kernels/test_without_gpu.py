@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from sweep.kernels import KernelConfig, matmul
 from sweep.kernels.choose import candidates
 from sweep.kernels.config import Card, Gemm
+from sweep.kernels.tiles import inverse
 from tests.helpers import environment
 
 H100 = Card(90, 132, 227 << 10)
@@ -30,7 +31,7 @@ def in_own_process(argument, **changes):
     triton.__version__ < "3.7" and numpy.__version__ >= "2.4", reason="this Triton's interpreter needs an older NumPy"
 )
 def test_every_kernel_is_exact_in_the_interpreter():
-    assert in_own_process("interpret", TRITON_INTERPRET="1") == 68
+    assert in_own_process("interpret", TRITON_INTERPRET="1") == 69
 
 
 @pytest.mark.parametrize("arch", ["80", "89", "90", "100"])
@@ -40,6 +41,15 @@ def test_default_configs_compile_and_fit(arch):
 
 def test_every_wide_tile_compiles_and_fits():
     assert in_own_process("wide") > 20
+
+
+@given(divisor=st.integers(1, 2**31 - 1) | st.integers(0, 30).map(lambda bit: 1 << bit), x=st.integers(0, 2**31 - 1))
+def test_an_inverse_divides_exactly_and_never_causes_another_compile(divisor, x):
+    word, top = inverse(divisor), 2**31 - 1
+    assert word % 2 == 1
+    assert 2**32 < word < 2**39
+    for each in (x, top, top - top % divisor, top - top % divisor - 1):
+        assert each * (word >> 7) >> (word >> 1 & 63) == each // divisor
 
 
 @given(
@@ -65,6 +75,8 @@ def test_every_product_has_valid_candidates(sizes, kind, strides, mixed, card):
         (KernelConfig("many", 128, 256, 64, 8, 9), "shared memory"),
         (KernelConfig("wide", 96, 96, 64, 4, 3), "must be 64, 128 or 256"),
         (KernelConfig("wide", 120, 128, 64, 8, 3), "up to three powers of two"),
+        (KernelConfig("direct", 8, 16, 128, 8, 1), "at least 32 for each warp"),
+        (KernelConfig("direct", 16, 64, 4096, 4, 1), "a block of A and B"),
         (KernelConfig("few", 16, 16, 512, 4, 3, split_k=9), "split_k"),
     ],
 )

@@ -52,6 +52,11 @@ def interpret():
         assert torch.equal(out, expected), (config, layout, dtype, batch, m, n, k)
         checked += 1
 
+    # More tile rows than one band holds, and a last band of three.
+    a, b = (torch.randint(-9, 9, shape).half() for shape in ((2, 11 * 16 - 3, 40), (2, 40, 45)))
+    assert torch.equal(matmul(a, b, config=configs[4]), (a.double() @ b.double()).half())
+    checked += 1
+
     # fp32 activations, with more bits than fp16 or tf32 hold; and weights that several entries share.
     for config, shared in itertools.product(configs[:4], ("grouped", "expanded", "with gaps")):
         a, b = torch.randint(-(2**14), 2**14, (6, 5, 40)).float(), torch.randint(-9, 9, (2, 40, 24)).half()

@@ -1,0 +1,25 @@
+"""Run by test_on_gpu.py under compute-sanitizer: each kernel, on sizes that end inside a tile."""
+
+import torch
+
+from sweep.kernels import KernelConfig, matmul
+
+ANY_STRIDES = [
+    KernelConfig("vector", 2, 4, 256, 4, 1),
+    KernelConfig("direct", 16, 32, 256, 4, 1),
+    KernelConfig("few", 8, 16, 128, 2, 3, slices=2),
+    KernelConfig("few", 16, 64, 64, 4, 3, split_k=3),
+]
+TMA = [
+    KernelConfig("many", 64, 64, 64, 4, 3),
+    KernelConfig("wide", 16, 64, 64, 4, 3, split_k=3),
+    KernelConfig("wide", 128, 160, 64, 8, 3),
+]
+
+if __name__ == "__main__":
+    torch.manual_seed(0)
+    for (m, n, k), configs in (((21, 67, 517), ANY_STRIDES), ((131, 200, 336), ANY_STRIDES + TMA)):
+        a, b, bias = (torch.randint(-4, 4, size).bfloat16() for size in ((2, m, k), (2, n, k), (n,)))
+        expected = (a.double() @ b.double().mT + bias).bfloat16()
+        for config in configs:
+            assert torch.equal(matmul(a.cuda(), b.cuda().mT, bias.cuda(), config=config).cpu(), expected), config
