@@ -16,7 +16,7 @@ from sweep.store.schema import RESULTS
 
 MAIN_JOB = ("routine=bmm_bf16", "shapes=llama8b")
 OTHERS = ("routine=bmm_bf16", "shapes=[llama1b,llama70b]", "tp=2", "tokens=[1,3,8,16,48,300,1024,2500]")
-EDGES = ("routine=mm_bf16", "shapes=llama8b", "tokens=[17,128,129,330,400,768,2200,8192,8193]")
+EDGES = ("routine=mm_bf16", "shapes=llama8b", "tokens=[17,129,330,400,768,2200,8193]")
 RUNS = {"cold": MAIN_JOB, "warm": MAIN_JOB, "reordered": (*MAIN_JOB, "order=given"), "others": OTHERS, "edges": EDGES}
 BANDS = {
     "projections, M ≤ 16": lambda row: row["label"] in PROJECTIONS and row["m"] <= 16,

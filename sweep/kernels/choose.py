@@ -23,8 +23,8 @@ TMA_TILES = (
 WIDE_TILES = (
     *((tokens, 64) for tokens in (16, 32, 48, 80, 104, 136, 160)),
     *((64, columns) for columns in (32, 64, 96, 128, 144, 160, 192, 256)),
-    *((tokens, 128) for tokens in (16, 32, 144, 160, 192, 208, 224)),
-    *((128, columns) for columns in (96, 128, 160, 192, 224, 256)),
+    *((tokens, 128) for tokens in (16, 32, 144, 160, 192, 208, 224, 288, 320)),
+    *((128, columns) for columns in (96, 128, 144, 160, 192, 224, 256, 288)),
     *((tokens, 256) for tokens in (32, 160, 192)),
 )
 POINTER_TILES = (
@@ -68,6 +68,7 @@ def _tiled(gemm: Gemm, card: Card) -> Iterator[KernelConfig]:
             waves = gemm.suits_wide(card) and gemm.tiles(128, 128) > 2 * card.sms
             menu.append(KernelConfig("many", 64, 64, 64, 4, 3))
             menu.append(KernelConfig("wide", 128, 128, 64, 4, 6) if waves else KernelConfig("many", 128, 128, 64, 4, 3))
+            menu += [KernelConfig("wide", 128, 256, 64, 8, 4)] * (gemm.tiles(128, 256) > 16 * card.sms)
         elif gemm.suits_wide(card):
             menu += _any_width(gemm)
         else:

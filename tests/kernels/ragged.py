@@ -1,4 +1,9 @@
-"""Run by test_on_gpu.py under compute-sanitizer: each kernel, on sizes that end inside a tile."""
+"""Run by test_on_gpu.py under compute-sanitizer: each kernel, on sizes that end inside a tile.
+
+Its arguments are kernels to leave out.
+"""
+
+import sys
 
 import torch
 
@@ -21,5 +26,5 @@ if __name__ == "__main__":
     for (m, n, k), configs in (((21, 67, 517), ANY_STRIDES), ((131, 200, 336), ANY_STRIDES + TMA)):
         a, b, bias = (torch.randint(-4, 4, size).bfloat16() for size in ((2, m, k), (2, n, k), (n,)))
         expected = (a.double() @ b.double().mT + bias).bfloat16()
-        for config in configs:
+        for config in (each for each in configs if each.kernel not in sys.argv[1:]):
             assert torch.equal(matmul(a.cuda(), b.cuda().mT, bias.cuda(), config=config).cpu(), expected), config

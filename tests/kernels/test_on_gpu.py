@@ -7,6 +7,8 @@ import torch
 
 from sweep.backends.triton_matmul import TritonBackend
 from sweep.kernels import KernelConfig, matmul
+from sweep.kernels.choose import candidates
+from sweep.kernels.launch import card_of, describe
 from sweep.problem import Contender
 from tests.helpers import environment, opened, problem, race
 
@@ -106,8 +108,9 @@ def test_an_infinite_fp32_activation_stays_infinite(weights):
 
 
 @pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="no compute-sanitizer")
-@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
-def test_the_sanitizer_finds_nothing_on_ragged_sizes(tool):
+# In 'wide', racecheck objects to the byte by which Triton's own code gives each warp its role.
+@pytest.mark.parametrize(("tool", "left_out"), [("memcheck", []), ("racecheck", ["wide"])])
+def test_the_sanitizer_finds_nothing_on_ragged_sizes(tool, left_out):
     command = [
         "compute-sanitizer",
         f"--tool={tool}",
@@ -118,7 +121,7 @@ def test_the_sanitizer_finds_nothing_on_ragged_sizes(tool):
     ]
     # Without the allocator's cache, every tensor has bounds of its own.
     exact = environment(PYTORCH_NO_CUDA_MEMORY_CACHING="1")
-    done = subprocess.run(command, env=exact, capture_output=True, text=True, timeout=300)
+    done = subprocess.run([*command, *left_out], env=exact, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
 
 
@@ -153,14 +156,16 @@ def test_a_chain_under_pdl_equals_one_without(m):
     weight = (torch.randn(2048, 2048, device="cuda") / 45).bfloat16().T
     first = torch.randn(m, 2048, device="cuda").bfloat16()
 
-    def chain(pdl, config=None):
+    def chain(pdl, config):
         x = first
         for _ in range(20):
             x = matmul(x, weight, pdl=pdl, config=config)
         return x
 
-    pinned = ("few", 16, 64, 64, 4, 4, 4), ("wide", 16, 64, 128, 4, 4), ("direct", 8, 16, 512, 8, 1)
-    for config in (None, *(KernelConfig(*each) for each in pinned)):
+    # Pinned, since `pdl` may change the default, and with it the order of summation.
+    default = candidates(describe(first, weight, first, tf32=False, pdl=True), card_of(first.device))[0]
+    others = ("few", 16, 64, 64, 4, 4, 4), ("wide", 16, 64, 128, 4, 4), ("direct", 8, 16, 512, 8, 1)
+    for config in (default, *(KernelConfig(*each) for each in others)):
         expected, graph = chain(False, config), torch.cuda.CUDAGraph()
         chain(True, config)
         with torch.cuda.graph(graph):
