@@ -4,6 +4,7 @@ python -m benchmarks.timer
 """
 
 import re
+from collections.abc import Iterator
 from statistics import median
 
 import torch
@@ -73,17 +74,23 @@ class Subject:
         return median(spans) / self.entry.timer.count, meanwhile
 
 
-def against_the_profiler(gpu: Gpu) -> None:
-    timed = {}
-    for problem in PROBLEMS:  # all of them first: once started, the profiler leaves hooks in every launch
+def subjects(gpu: Gpu) -> Iterator[Subject]:
+    """One problem at a time: together, their rotating copies would not fit in 80 GB."""
+    for problem in PROBLEMS:
         arena = Arena(problem, gpu, Blame(gpu, lambda *_: None, {}), Method())
         for backend in (TorchBackend, TritonBackend):
             subject = Subject(arena, problem, backend())
             gpu.settle()
-            timed[subject] = subject.timed_us()
-    traced = {subject: subject.traced_us() for subject in timed}
+            yield subject
+        gpu.release()
+
+
+def against_the_profiler(gpu: Gpu) -> None:
+    # All of these come first: once started, the profiler leaves hooks in every launch.
+    timed = {subject.name: subject.timed_us() for subject in subjects(gpu)}
+    traced = {subject.name: subject.traced_us() for subject in subjects(gpu)}
     for title, readings in (("profiler off", timed), ("same replays", {each: us for each, (_, us) in traced.items()})):
-        ratios = {subject.name: us / traced[subject][0] for subject, us in readings.items()}
+        ratios = {name: us / traced[name][0] for name, us in readings.items()}
         apart = {name: ratio for name, ratio in ratios.items() if abs(ratio - 1) > 0.03}
         spread = f"{min(ratios.values()):.3f} to {max(ratios.values()):.3f}, median {median(ratios.values()):.3f}"
         print(f"timer over trace, {title}: {spread}; {len(ratios) - len(apart)} of {len(ratios)} within 3%")
