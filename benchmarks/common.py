@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 import pyarrow.parquet as pq
 from omegaconf import OmegaConf
 
-from sweep.config import Settings, read_settings
+from sweep.config import CONF, Settings, read_settings
 from sweep.shapes.transformer import Transformer
 
-LLAMA = Transformer("llama8b", 4096, intermediate=14336, heads=32, kv_heads=8, head_dim=128, vocab=128256, layers=32)
 PROJECTIONS = ("qkv", "o", "gate_up", "down")
 Row = dict[str, Any]
 
@@ -36,6 +35,13 @@ class Timed(NamedTuple):
 
 def settings(**keys: Any) -> Settings:
     return read_settings(OmegaConf.create({"routine": {"mm": {"op": "mm"}}} | keys))
+
+
+def model(name: str) -> Transformer:
+    return settings(shapes=OmegaConf.load(CONF / "shapes" / f"{name}.yaml")).models[0]
+
+
+LLAMA = model("llama8b")
 
 
 def _run(module: str, *arguments: str, cache: Path) -> tuple[float, float, subprocess.CompletedProcess]:

@@ -7,24 +7,18 @@ import statistics
 
 import torch
 
-from benchmarks.common import LLAMA
+from benchmarks.common import LLAMA, model
 from benchmarks.racing import standing
 from sweep.backends import Backend, Call, Config, Operands
 from sweep.backends.torch_matmul import TorchBackend
 from sweep.backends.triton_matmul import TritonBackend
 from sweep.measure.device import Gpu
 from sweep.problem import Problem
-from sweep.shapes.transformer import Transformer
 
-LLAMA_1B = Transformer("llama1b", 2048, intermediate=8192, heads=32, kv_heads=8, head_dim=64, vocab=128256, layers=16)
-LLAMA_70B = Transformer(
-    "llama70b", 8192, intermediate=28672, heads=64, kv_heads=8, head_dim=128, vocab=128256, layers=80
-)
+OTHERS = model("llama1b"), model("llama70b")
 SHAPES = {
     "llama8b": [p for tokens in (1, 4, 12, 16) for p in LLAMA.projections(tokens, 1)[:4]],
-    "others": [
-        p for model in (LLAMA_1B, LLAMA_70B) for tokens in (1, 3, 8, 16) for p in model.projections(tokens, 2)[:4]
-    ],
+    "others": [p for each in OTHERS for tokens in (1, 3, 8, 16) for p in each.projections(tokens, 2)[:4]],
 }
 
 

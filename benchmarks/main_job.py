@@ -28,6 +28,10 @@ BANDS = {
 }
 
 
+def best_rival_us(race: dict[tuple[str, bool], Row]) -> float:
+    return min(row["time_us"] for row in race.values() if row["backend"] != "triton")
+
+
 def print_bands(rows: list[Row]) -> None:
     for band, holds in BANDS.items():
         races = [race for race in by_problem(rows) if ("torch", False) in race and holds(race["torch", False])]
@@ -37,10 +41,7 @@ def print_bands(rows: list[Row]) -> None:
         for tuned in (False, True):
             gains = [race["torch", False]["time_us"] / race["triton", tuned]["time_us"] for race in races]
             figures.append(f"{statistics.geometric_mean(gains):.3f}× (worst {min(gains):.2f}×)")
-        rivals = [min(row["time_us"] for row in race.values() if row["backend"] != "triton") for race in races]
-        lead = statistics.geometric_mean(
-            us / race["triton", True]["time_us"] for us, race in zip(rivals, races, strict=True)
-        )
+        lead = statistics.geometric_mean(best_rival_us(race) / race["triton", True]["time_us"] for race in races)
         print(f"  {band:28} {len(races):3} shapes  untuned {figures[0]}  tuned {figures[1]}  best rival {lead:.3f}×")
 
 

@@ -9,7 +9,7 @@ import torch
 
 from sweep.kernels import KernelConfig, matmul
 
-ANY_STRIDES = [
+ANY_SIZE = [
     KernelConfig("vector", 2, 4, 256, 4, 1),
     KernelConfig("direct", 16, 32, 256, 4, 1),
     KernelConfig("few", 8, 16, 128, 2, 3, slices=2),
@@ -23,7 +23,7 @@ TMA = [
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    for (m, n, k), configs in (((21, 67, 517), ANY_STRIDES), ((131, 200, 336), ANY_STRIDES + TMA)):
+    for (m, n, k), configs in (((21, 67, 517), ANY_SIZE), ((131, 200, 336), ANY_SIZE + TMA)):
         a, b, bias = (torch.randint(-4, 4, size).bfloat16() for size in ((2, m, k), (2, n, k), (n,)))
         expected = (a.double() @ b.double().mT + bias).bfloat16()
         for config in (each for each in configs if each.kernel not in sys.argv[1:]):
