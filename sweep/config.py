@@ -13,7 +13,7 @@ from sweep.backends.grid import with_grids
 from sweep.backends.registry import BackendSpec, resolve
 from sweep.backends.user_code import check_helpers_agree
 from sweep.errors import SweepError
-from sweep.formats import FORMATS, OUTPUT_FORMATS
+from sweep.formats import FORMATS, OUTPUT_FORMATS, usual_activation
 from sweep.job import Job, Method
 from sweep.problem import LAYOUTS, OPS, Problem
 from sweep.schema import DEFAULT_MAX_CALL_S, DEFAULT_SHAPES, Cluster, Schema, ShapeSet
@@ -26,7 +26,7 @@ CONF = Path(__file__).parent / "conf"
 
 @dataclass(frozen=True)
 class Settings:
-    routines: tuple[tuple[str, str, str], ...]  # (name, op, dtype)
+    routines: tuple[tuple[str, str, str, str], ...]  # (name, op, dtype, default act_dtype)
     models: tuple[Transformer, ...]
     written: dict[str, tuple[Mnk, ...]]  # by the name of their set
     tokens: tuple[int, ...]
@@ -38,13 +38,19 @@ class Settings:
     layout: tuple[str, ...]
     bias: tuple[bool, ...]
     pdl: tuple[bool, ...]
+    preshuffle: tuple[bool, ...]
+    fast_accum: tuple[bool, ...]
+    quantize_act: tuple[bool, ...]
     backends: tuple[BackendSpec, ...]
     autotune: tuple[bool, ...]
     keys: Schema  # for the keys that take one value
     yaml: str
 
     def backends_on(self, device: str) -> tuple[BackendSpec, ...]:
-        return tuple(spec for spec in self.backends if spec.named or device in spec.devices)
+        dtypes = {dtype for _, _, dtype, _ in self.routines}
+        return tuple(
+            spec for spec in self.backends if spec.named or (device in spec.devices and any(map(spec.races, dtypes)))
+        )
 
     def job_on(self, device: str, preview: tuple[Problem, ...] = ()) -> Job:
         keys = self.keys
@@ -79,6 +85,9 @@ def read_settings(config: DictConfig) -> Settings:
         layout=axis("layout", keys.layout, one_of(LAYOUTS)),
         bias=axis("bias", keys.bias, flag),
         pdl=axis("pdl", keys.pdl, flag),
+        preshuffle=axis("preshuffle", keys.preshuffle, flag),
+        fast_accum=axis("fast_accum", keys.fast_accum, flag),
+        quantize_act=axis("quantize_act", keys.quantize_act, flag),
         backends=_backends(keys),
         autotune=axis("autotune", keys.autotune, flag),
         keys=keys,
@@ -115,7 +124,7 @@ def _check_cluster(cluster: Cluster) -> None:
             raise SweepError(f"cluster.address must be auto or the head's HOST:PORT, not '{cluster.address}'.")
 
 
-def _routines(keys: Schema) -> tuple[tuple[str, str, str], ...]:
+def _routines(keys: Schema) -> tuple[tuple[str, str, str, str], ...]:
     if not keys.routine:
         raise SweepError("routine is empty: give it at least one value.")
     asked = None if keys.dtype is None else axis("dtype", keys.dtype, one_of(FORMATS))
@@ -123,11 +132,12 @@ def _routines(keys: Schema) -> tuple[tuple[str, str, str], ...]:
     for name, routine in keys.routine.items():
         op = one_of(OPS)("op", routine.op)
         fixed = routine.dtype and (one_of(FORMATS)("dtype", routine.dtype),)
-        if fixed and asked and asked != fixed:
+        if fixed and asked and not {*asked} <= {*fixed, *routine.other_dtypes}:
             raise SweepError(
                 f"dtype={','.join(asked)} contradicts routine {name}, which is {routine.dtype}. Use routine={op}."
             )
-        routines += [(name, op, dtype) for dtype in fixed or asked or ("bf16",)]
+        for dtype in asked or fixed or ("bf16",):
+            routines.append((name, op, dtype, dtype if routine.same_activation else usual_activation(dtype)))
     return tuple(routines)
 
 
@@ -160,7 +170,7 @@ def _check_combinations(settings: Settings) -> None:
     for model in settings.models:
         for tp in settings.tp:
             model.check_tp(tp)
-    if all(op == "mm" for _, op, _ in settings.routines):
+    if all(op == "mm" for _, op, *_ in settings.routines):
         if settings.batch != (1,):
             raise SweepError(f"batch={max(settings.batch)} needs a bmm routine: mm has no batch.")
         for shape in (shape for shapes in settings.written.values() for shape in shapes):

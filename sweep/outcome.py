@@ -55,6 +55,7 @@ class Outcome:
     trials: dict[Contender, list[Result]] = field(default_factory=dict)
     ran: bool = False  # whether any contender got as far as the device
     peak_tflops: float | None = None
+    quant_error: float | None = None
     gpu_shared: bool | None = None
     log: str = ""
 

@@ -1,7 +1,6 @@
 """Axes → problems, with duplicates merged."""
 
 import itertools
-import math
 import random
 from collections.abc import Callable, Iterator, Mapping
 
@@ -21,15 +20,32 @@ def make_plan(settings: Settings) -> Plan:
     if (cases := _most_cases(settings)) > MAX_CASES:
         raise SweepError(f"the plan has up to {cases:,} cases, and the limit is {MAX_CASES:,}. Split it into several.")
     plan: Plan = {}
-    variants = itertools.product(settings.act_dtype, settings.out_dtype, settings.layout, settings.bias, settings.pdl)
-    for (routine, op, dtype), (act, out, layout, bias, pdl) in itertools.product(settings.routines, variants):
-        act = act or dtype
-        types = (op, dtype, act, out or FORMATS[act].storage, layout)
-        for model, tokens, tp, (label, calls, *sizes) in _products(settings, op):
-            problem = Problem._make((*types, *sizes, bias, pdl))
-            usage = Usage(routine, model, label, calls, tokens, tp)
-            plan[problem] = _merge(plan[problem], usage) if problem in plan else usage
+    for routine, op, dtype, usual in settings.routines:
+        for types, options in _variants(settings, dtype, usual):
+            for model, tokens, tp, (label, calls, *sizes) in _products(settings, op):
+                problem = Problem._make((op, *types, *sizes, *options))
+                usage = Usage(routine, model, label, calls, tokens, tp)
+                plan[problem] = _merge(plan[problem], usage) if problem in plan else usage
     return plan
+
+
+def _variants(settings: Settings, dtype: str, usual: str) -> Iterator[tuple[tuple[str, ...], tuple[bool, ...]]]:
+    """A problem's fields before its sizes, and after. An option for quantised inputs is off where there is none."""
+    weights = (settings.preshuffle, settings.fast_accum) if FORMATS[dtype].quantized else ((False,), (False,))
+    for act in (each or usual for each in settings.act_dtype):
+        quantize_act = settings.quantize_act if FORMATS[act].quantized else (False,)
+        outs = [each or FORMATS[act].result for each in settings.out_dtype]
+        types = itertools.product([dtype], [act], outs, settings.layout)
+        yield from itertools.product(types, itertools.product(settings.bias, settings.pdl, *weights, quantize_act))
+
+
+def by_dtype(settings: Settings, everyone: tuple[Contender, ...]) -> dict[str, tuple[Contender, ...]]:
+    """Who races on each of the plan's weight formats."""
+    specs = {spec.name: spec for spec in settings.backends}
+    return {
+        dtype: tuple(each for each in everyone if specs[each.backend].races(dtype))
+        for _, _, dtype, _ in settings.routines
+    }
 
 
 def contenders(settings: Settings, tunable: Mapping[str, bool]) -> tuple[Contender, ...]:
@@ -48,9 +64,14 @@ def likely_contenders(settings: Settings, device: str) -> tuple[Contender, ...]:
     return contenders(settings, {spec.name: spec.tunable is not False for spec in present})
 
 
+def count_cases(plan: Plan, rivals: Mapping[str, tuple[Contender, ...]]) -> int:
+    return sum(len(rivals[problem.dtype]) for problem in plan)
+
+
 def work_s(problem: Problem) -> float:
     """One call on a data-centre GPU, roughly: enough to put the longest tasks first and to weigh progress."""
-    rate = 600e12 if FORMATS[problem.dtype].size == 2 else 300e12 if problem.dtype == "tf32" else 45e12
+    math_dtype = problem.math_dtype
+    rate = 45e12 if math_dtype == "fp32" else 600e12 * 16 / max(8, FORMATS[math_dtype].bits)
     return max(problem.flops / rate, problem.bytes / 2.8e12)
 
 
@@ -100,8 +121,8 @@ def _most_cases(settings: Settings) -> int:
         "mm": 5 * passes + written,
         "bmm": ((5 + 2 * len(settings.context)) * passes + written) * len(settings.batch),
     }
-    variants = math.prod(
-        map(len, (settings.act_dtype, settings.out_dtype, settings.layout, settings.bias, settings.pdl))
+    rivals = by_dtype(settings, likely_contenders(settings, "cpu" if settings.keys.device == "cpu" else "cuda"))
+    return sum(
+        shapes[op] * len(list(_variants(settings, dtype, usual))) * len(rivals[dtype])
+        for _, op, dtype, usual in settings.routines
     )
-    rivals = len(likely_contenders(settings, "cpu" if settings.keys.device == "cpu" else "cuda"))
-    return sum(shapes[op] for _, op, _ in settings.routines) * variants * rivals

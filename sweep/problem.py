@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from sweep.formats import FORMATS
+from sweep.formats import FORMATS, FP4, WIDE
 
 OPS = ("mm", "bmm")
 # First letter: A is stored M×K (n) or K×M (t). Second letter: B is stored K×N (n) or N×K (t).
@@ -27,6 +27,9 @@ class Problem(NamedTuple):
     k: int
     bias: bool
     pdl: bool
+    preshuffle: bool = False  # quantised weights may be laid out anew before the timed calls
+    fast_accum: bool = False  # their partial sums may be narrower than fp32
+    quantize_act: bool = False  # A comes in bf16, and is quantised in the timed call
 
     @property
     def id(self) -> str:
@@ -34,7 +37,24 @@ class Problem(NamedTuple):
         return digest(
             f"{self.op} {self.dtype} {self.act_dtype} {self.out_dtype} {self.layout} "
             f"{self.batch} {self.m} {self.n} {self.k} {self.bias:d} {self.pdl:d}"
+            + " preshuffle" * self.preshuffle
+            + " fast_accum" * self.fast_accum
+            + " quantize_act" * self.quantize_act
         )
+
+    @property
+    def quantized(self) -> bool:
+        return self.dtype not in WIDE or self.act_dtype not in WIDE or self.out_dtype not in WIDE
+
+    @property
+    def given_dtype(self) -> str:
+        """The format in which A is handed over."""
+        return "bf16" if self.quantize_act else self.act_dtype
+
+    @property
+    def math_dtype(self) -> str:
+        """The format whose arithmetic bounds the product's speed: the wider input's, but B's if it is wide."""
+        return self.dtype if self.dtype in WIDE or self.act_dtype in FP4 else self.act_dtype
 
     @property
     def flops(self) -> int:
@@ -43,10 +63,12 @@ class Problem(NamedTuple):
     @property
     def bytes(self) -> int:
         """Least traffic: each input read once and the output written once."""
-        a = self.m * self.k * FORMATS[self.act_dtype].size
-        b = self.k * self.n * FORMATS[self.dtype].size
-        out_size = FORMATS[self.out_dtype].size
-        return self.batch * (a + b + self.m * self.n * out_size) + self.bias * self.n * out_size
+        batch, out = self.batch, FORMATS[self.out_dtype]
+        a, b = (
+            FORMATS[self.given_dtype].bytes(batch, self.m, self.k),
+            FORMATS[self.dtype].bytes(batch, self.n, self.k, True),
+        )
+        return a + b + out.bytes(batch, self.m, self.n) + (FORMATS[out.result].bytes(1, 1, self.n) if self.bias else 0)
 
 
 class Usage(NamedTuple):

@@ -7,7 +7,7 @@ from sweep.backends.registry import install_advice
 from sweep.config import Settings
 from sweep.job import Job, WorkerInfo
 from sweep.outcome import FAILED, Outcome
-from sweep.plan import Plan, contenders, in_turn, work_s
+from sweep.plan import Plan, by_dtype, contenders, count_cases, in_turn, work_s
 from sweep.problem import Contender, Task, shape_text
 from sweep.report.progress import Progress
 from sweep.store.folder import RunFolder
@@ -28,13 +28,13 @@ class Recorder:
 
     def tasks_for(self, worker: WorkerInfo) -> list[Task]:
         self._mention_the_absent(worker)
-        keys, rivals = self._settings.keys, self._contenders(worker)
+        keys, rivals = self._settings.keys, by_dtype(self._settings, self._contenders(worker))
         stored = self._folder.results
         tasks = missing_tasks(stored, self._plan, rivals, worker, self._job.method, keys.retry_failed, keys.rerun_stale)
         if not self._first:
             self._folder.save_config(self._settings.yaml)
         self._first[worker.device] = worker
-        cases, missing = len(self._plan) * len(rivals), sum(len(task.contenders) for task in tasks)
+        cases, missing = count_cases(self._plan, rivals), sum(len(task.contenders) for task in tasks)
         resumed = f", {cases - missing:,} already stored" if missing < cases else ""
         self.note(f"{worker.device}: {cases:,} cases{resumed}. Writing to {self._folder.path}")
         self._progress.extend(missing)

@@ -23,6 +23,8 @@ def key(default: Any, text: str) -> Any:
 class Routine:
     op: str
     dtype: str | None = None
+    other_dtypes: list[str] = field(default_factory=list)  # that the dtype key may choose instead
+    same_activation: bool = False  # A has B's format, even where that is not usual
 
 
 @dataclass
@@ -70,12 +72,17 @@ class Schema:
     tp: Any = key(1, "a model's tensor-parallel degree")
     context: Any = key(4096, "the KV cache's length in a model's attention products")
     batch: Any = key(1, "the batch of bmm")
-    dtype: Any = key(None, "B's format: bf16 (default), fp16, fp32 (IEEE), tf32")
-    act_dtype: Any = key(None, "A's format; default: as dtype")
-    out_dtype: Any = key(None, "C's format: bf16, fp16, fp32; default: as dtype")
+    dtype: Any = key(
+        None, "B's format: bf16 (default), fp16, fp32 (IEEE), tf32, fp8, fp8_row, fp8_block, mxfp4, nvfp4, fp4"
+    )
+    act_dtype: Any = key(None, "A's format; default: as dtype, but bf16 with mxfp4 and nvfp4")
+    out_dtype: Any = key(None, "C's format: bf16, fp16, fp32, fp4; default: as A, or bf16 if A is quantised")
     layout: Any = key("nt", "nt (B stored N×K, as in nn.Linear), nn, tn, tt")
     bias: Any = key(False, "add a bias of length N")
     pdl: Any = key(False, "programmatic dependent launch")
+    preshuffle: Any = key(True, "let backends lay quantised weights out anew, untimed")
+    fast_accum: Any = key(False, "let quantised products keep partial sums in less than fp32")
+    quantize_act: Any = key(False, "hand A over in bf16, and time its quantising too")
     backend: Any = key("auto", "auto, all, a name from `sweep backends`, FILE.py:NAME or package.module:NAME")
     autotune: Any = key([False, True], "search the backend's configs")
     configs: dict[str, Any] = key({}, "pin a config or sweep a grid: +configs.triton.block_n=[32,64]")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 
-from sweep.formats import FORMATS
+from sweep.formats import FORMATS, usual_activation
 from sweep.job import BackendInfo, Job, Method, WorkerInfo
 from sweep.outcome import Outcome, Result
 from sweep.problem import Contender, Problem, Task, Usage
@@ -19,10 +19,13 @@ USAGE = Usage("mm", None, "mnk", 1, None, None)
 QUICK = Method(budget_s=0.01)
 
 
-def problem(m=24, n=40, k=256, dtype="bf16", out=None, layout="nt", batch=None, bias=False, pdl=False, act=None):
+def problem(
+    m=24, n=40, k=256, dtype="bf16", out=None, layout="nt", batch=None, bias=False, pdl=False, act=None, **more
+):
     op = "bmm" if batch else "mm"
-    act = act or dtype
-    return Problem(op, dtype, act, out or FORMATS[act].storage, layout, batch or 1, m, n, k, bias, pdl)
+    act = act or usual_activation(dtype)
+    more = {"preshuffle": FORMATS[dtype].quantized} | more
+    return Problem(op, dtype, act, out or FORMATS[act].result, layout, batch or 1, m, n, k, bias, pdl, **more)
 
 
 @functools.cache

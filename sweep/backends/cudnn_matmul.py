@@ -7,13 +7,13 @@ from collections.abc import Iterator
 import cudnn
 import torch
 
-from sweep.backends.protocol import Backend, Call, Config, Operands, Unsupported
-from sweep.formats import FORMATS
+from sweep.backends.protocol import Backend, Call, Config, Operand, Operands, Unsupported
+from sweep.formats import FORMATS, FP8, WIDE
 from sweep.problem import Problem
 
 FLOAT = cudnn.data_type.FLOAT
-TYPES = {"bf16": cudnn.data_type.BFLOAT16, "fp16": cudnn.data_type.HALF, "fp32": FLOAT}
-A, B, BIAS, C = range(1, 5)  # the tensors' ids
+TYPES = {"bf16": cudnn.data_type.BFLOAT16, "fp16": cudnn.data_type.HALF, "fp32": FLOAT, "fp8": cudnn.data_type.FP8_E4M3}
+A, B, BIAS, C, A_SCALE, B_SCALE = range(1, 7)  # the tensors' ids
 
 
 @contextlib.contextmanager
@@ -22,6 +22,10 @@ def _may_refuse() -> Iterator[None]:
         yield
     except cudnn.cudnnGraphNotSupportedError as error:
         raise Unsupported(str(error)) from error
+
+
+def _by_id(x: Operand, data: int, scale: int) -> dict[int, torch.Tensor]:
+    return {data: x} if isinstance(x, torch.Tensor) else {data: x.data, scale: x.factor}
 
 
 class Graph:
@@ -36,6 +40,10 @@ class Graph:
         batch, m, n, k = problem.batch, problem.m, problem.n, problem.k
         a = matrix(A, problem.act_dtype, batch, m, k, problem.layout[0])
         c = graph.matmul(a, matrix(B, problem.dtype, batch, k, n, problem.layout[1]))
+        if problem.dtype in FP8:
+            sizes = ((batch, m, 1), (batch, 1, n)) if problem.dtype == "fp8_row" else ((1, 1, 1), (1, 1, 1))
+            for uid, size in zip((A_SCALE, B_SCALE), sizes, strict=True):
+                c = graph.mul(c, matrix(uid, "fp32", *size))
         if problem.bias:
             c = graph.bias(c, matrix(BIAS, problem.out_dtype, 1, 1, n))
         c.set_output(True).set_data_type(TYPES[problem.out_dtype]).set_uid(C)
@@ -70,6 +78,7 @@ class Graph:
 
 class CudnnBackend(Backend):
     devices = ("cuda",)
+    formats = (*WIDE, "fp8", "fp8_row")
     bias = True
 
     def __init__(self) -> None:
@@ -88,11 +97,12 @@ class CudnnBackend(Backend):
     def prepare(self, problem: Problem, config: Config, operands: Operands) -> Call:
         graph, plan = self._graph(problem), config["plan"]
         workspace = graph.build(plan)
-        weights = {B: operands.b} if operands.bias is None else {B: operands.b, BIAS: operands.bias}
+        weights = _by_id(operands.b, B, B_SCALE) | ({} if operands.bias is None else {BIAS: operands.bias})
 
-        def call(a: torch.Tensor, out: torch.Tensor) -> None:
+        def call(a: Operand, out: torch.Tensor) -> None:
             cudnn.set_stream(self._handle, torch.cuda.current_stream().cuda_stream)
-            graph.graph.execute_plan_at_index({A: a, C: out} | weights, workspace, plan, handle=self._handle)
+            tensors = _by_id(a, A, A_SCALE) | {C: out} | weights
+            graph.graph.execute_plan_at_index(tensors, workspace, plan, handle=self._handle)
 
         return call
 

@@ -114,11 +114,11 @@ class CutlassBackend(Backend):
         super().check(problem, device)
         if torch.cuda.get_device_capability(device) != (9, 0):
             raise Unsupported("has kernels for sm_90 only")
-        if FORMATS[problem.dtype].size != 2:
+        if FORMATS[problem.dtype].bits != 16:
             raise Unsupported("has kernels for bf16 and fp16 only")
         a_row = problem.m if problem.layout[0] == "t" else problem.k
         b_row = problem.k if problem.layout[1] == "t" else problem.n
-        if a_row % 8 or b_row % 8 or problem.n * FORMATS[problem.out_dtype].size % 16:
+        if a_row % 8 or b_row % 8 or problem.n * FORMATS[problem.out_dtype].bits % 128:
             raise Unsupported("TMA needs the rows of A, B and C to start on 16 bytes")
         if not shutil.which("nvcc"):
             raise Unsupported("needs nvcc on the PATH")

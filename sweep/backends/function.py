@@ -13,6 +13,8 @@ from sweep.problem import Problem
 class FunctionBackend(Backend):
     """Parameters called `out`, `bias` and `pdl` say what the function can do, and receive those values."""
 
+    formats = tuple(FORMATS)
+
     def __init__(self, function: Callable) -> None:
         self._function = function
         # Functions written in C have no signature to read.
@@ -23,7 +25,7 @@ class FunctionBackend(Backend):
 
     def check(self, problem: Problem, device: torch.device) -> None:
         super().check(problem, device)
-        if "out" not in self._parameters and problem.out_dtype != FORMATS[problem.act_dtype].storage:
+        if "out" not in self._parameters and problem.out_dtype != FORMATS[problem.act_dtype].result:
             raise Unsupported(f"needs a parameter called `out` to be asked for {problem.out_dtype} output")
 
     def prepare(self, problem: Problem, config: Config, operands: Operands) -> Call:

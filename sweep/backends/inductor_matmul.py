@@ -11,6 +11,7 @@ from torch._inductor.graph import GraphLowering
 
 from sweep.backends.protocol import Call, Config, Operands, Unsupported
 from sweep.backends.torch_matmul import TorchBackend, product
+from sweep.formats import WIDE
 from sweep.problem import Problem
 
 MODES = ("default", "max-autotune-no-cudagraphs")  # the timer makes the graph
@@ -31,6 +32,8 @@ class Compiled:
 
 
 class InductorBackend(TorchBackend):
+    formats = WIDE
+
     def __init__(self) -> None:
         self._compiled = functools.lru_cache(len(MODES))(Compiled)
 

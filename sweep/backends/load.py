@@ -84,8 +84,9 @@ def _source_fingerprint(spec: BackendSpec) -> str:
     if top_level == "sweep":  # an adapter of ours, with the helpers that it imports
         helpers = sorted(set(re.findall(rb"from sweep\.backends\.(\w+) import", text)) - {b"protocol"})
         text += b"".join((PACKAGE / "backends" / f"{name.decode()}.py").read_bytes() for name in helpers)
+        text += (PACKAGE / "formats" / "codec.py").read_bytes() * (b"sweep.formats.codec" in text)
     return digest(text + _our_kernels().encode() if b"sweep.kernels" in text else text)
 
 
 def _our_kernels() -> str:
-    return digest(b"".join(path.read_bytes() for path in sorted((PACKAGE / "kernels").glob("*.py"))))
+    return digest(b"".join(path.read_bytes() for path in sorted((PACKAGE / "kernels").rglob("*.py"))))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from sweep.backends.protocol import Config
 from sweep.backends.user_code import UserCode, find_user_code
 from sweep.errors import SweepError, unknown
+from sweep.formats import FORMATS, FP4, FP8, WIDE
 
 ENTRY_POINTS = "sweep.backends"
 CUDA, CPU = ("cuda",), ("cpu",)
@@ -38,6 +39,7 @@ class BackendSpec:
     target: str  # module:attribute
     tunable: bool | None = None  # None when only loading it can tell
     devices: tuple[str, ...] = CUDA + CPU  # where backend=auto and backend=all include it
+    dtypes: tuple[str, ...] = tuple(FORMATS)  # likewise
     packages: tuple[str, ...] = ()  # other distributions whose versions its results depend on
     library: Library | None = None
     slow: bool = False  # it compiles for too long for backend=auto
@@ -50,6 +52,9 @@ class BackendSpec:
     @property
     def installed(self) -> bool:
         return not self.library or self.library.installed
+
+    def races(self, dtype: str) -> bool:
+        return self.named or dtype in self.dtypes
 
     def missing(self, where: str = "") -> SweepError:
         assert self.library
@@ -67,14 +72,16 @@ def _flashinfer(kernel: str, tunable: bool) -> BackendSpec:
         tunable,
         "autotuner" * tunable,
         devices=CUDA,
+        dtypes=(*WIDE, *["fp8"] * (kernel in ("cublaslt", "cudnn", "cutlass", "cute-dsl"))),
         packages=CUDNN if kernel == "cudnn" else (),
-        library=Library("flashinfer", "flashinfer-python"),
+        library=FLASHINFER,
         slow=True,
         arguments=(kernel,),
     )
 
 
 CUDNN = ("nvidia-cudnn-frontend", "nvidia-cudnn-cu12", "nvidia-cudnn-cu13")
+FLASHINFER = Library("flashinfer", "flashinfer-python")
 BUILT_IN = (
     _ours("torch", "torch_matmul:TorchBackend", False),
     _ours(
@@ -91,6 +98,7 @@ BUILT_IN = (
         True,
         "algorithm",
         devices=CUDA,
+        dtypes=WIDE,
         library=Library("nvmath", "nvmath-python"),
     ),
     _ours(
@@ -99,6 +107,7 @@ BUILT_IN = (
         True,
         "plan",
         devices=CUDA,
+        dtypes=(*WIDE, "fp8", "fp8_row"),
         packages=CUDNN,
         library=Library("cudnn", "nvidia-cudnn-frontend"),
         slow=True,
@@ -109,13 +118,33 @@ BUILT_IN = (
         True,
         "tile_m tile_n tile_k cluster_m cluster_n schedule transposed swizzle",
         devices=CUDA,
+        dtypes=WIDE,
         library=Library("cutlass_cppgen", "nvidia-cutlass"),
         slow=True,
     ),
     *(_flashinfer(kernel, tunable=True) for kernel in ("cublaslt", "cudnn", "cutlass", "tgv", "cute-dsl")),
     *(_flashinfer(kernel, tunable=False) for kernel in ("tinygemm", "cutile")),
-    _ours("inductor", "inductor_matmul:InductorBackend", True, "mode", packages=("triton",), slow=True),
-    _ours("onednn", "onednn_matmul:OneDnnBackend", False, devices=CPU),
+    _ours(
+        "flashinfer_blockscale",
+        "flashinfer_blockscale:BlockScaleBackend",
+        False,
+        devices=CUDA,
+        dtypes=("fp8_block",),
+        library=FLASHINFER,
+        slow=True,
+    ),
+    _ours(
+        "humming",
+        "humming_matmul:HummingBackend",
+        False,
+        devices=CUDA,
+        dtypes=FP4,
+        library=Library("humming", "humming-kernels"),
+        slow=True,
+    ),
+    _ours("inductor", "inductor_matmul:InductorBackend", True, "mode", dtypes=WIDE, packages=("triton",), slow=True),
+    _ours("onednn", "onednn_matmul:OneDnnBackend", False, devices=CPU, dtypes=WIDE),
+    _ours("decode", "decode_matmul:DecodeBackend", False, dtypes=FP8 + FP4),
 )
 
 

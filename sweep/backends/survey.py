@@ -12,7 +12,7 @@ from sweep.backends.protocol import Backend, Unsupported
 from sweep.backends.registry import BackendSpec, known
 from sweep.cache import cache_environment, node_cache
 from sweep.errors import printable
-from sweep.formats import FORMATS
+from sweep.formats import FORMATS, usual_activation
 from sweep.outcome import shorten
 from sweep.problem import LAYOUTS, Problem
 from sweep.report.text import console, table
@@ -59,7 +59,10 @@ def _abilities(backend: Backend, device: torch.device) -> str:
             return str(error)
         return None
 
-    typed = {name: PLAIN._replace(dtype=name, act_dtype=name, out_dtype=form.storage) for name, form in FORMATS.items()}
+    typed = {
+        name: PLAIN._replace(dtype=name, act_dtype=usual_activation(name), out_dtype=form.result, preshuffle=True)
+        for name, form in FORMATS.items()
+    }
     dtypes = [name for name, problem in typed.items() if not refusal(problem)]
     if not dtypes:
         return f"nothing: {refusal(PLAIN)}"

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from sweep.backends.protocol import Backend, Call, Config, Operands, Unsupported
+from sweep.backends.torch_scaled import check_scaled, prepare_scaled
 from sweep.formats import FORMATS
 from sweep.problem import Problem
 
@@ -24,15 +25,20 @@ def product(a: Tensor, b: Tensor, bias: Tensor | None, dtype: torch.dtype, out: 
 
 
 class TorchBackend(Backend):
+    formats = tuple(FORMATS)
     bias = True
     fp32_activations = True
 
     def check(self, problem: Problem, device: torch.device) -> None:
         super().check(problem, device)
-        if problem.out_dtype == FORMATS[problem.act_dtype].storage:
-            return
-        if device.type != "cuda" or problem.out_dtype != "fp32":
+        if FORMATS[problem.dtype].quantized:
+            check_scaled(problem, device)
+        elif problem.out_dtype != FORMATS[problem.act_dtype].storage and (
+            device.type != "cuda" or problem.out_dtype != "fp32"
+        ):
             raise Unsupported(f"torch cannot write {problem.out_dtype} from {problem.act_dtype} on {device.type}")
 
     def prepare(self, problem: Problem, config: Config, operands: Operands) -> Call:
+        if FORMATS[problem.dtype].quantized:
+            return prepare_scaled(problem, operands)
         return lambda a, out: product(a, operands.b, operands.bias, out.dtype, out)

@@ -14,15 +14,15 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from sweep.backends.grid import contending
-from sweep.backends.protocol import Config, Operands
+from sweep.backends.protocol import Config
 from sweep.backends.threads import most_jobs
 from sweep.backends.triton_build import COMPILE_BYTES, build
 from sweep.backends.triton_matmul import configs_for
 from sweep.cache import node_cache
 from sweep.forks import die_with
-from sweep.formats import torch_dtype
 from sweep.kernels.config import Card
 from sweep.kernels.launch import card_of
+from sweep.kernels.scaled.call import refusal
 from sweep.problem import Problem
 
 SPARE_CORES = 2  # for the measuring process and Ray
@@ -36,24 +36,6 @@ class NoGpu:
         self.get_current_target = lambda: GPUTarget("cuda", arch, 32)
 
 
-def placeholders(problem: Problem) -> Operands:
-    """The types and strides of the real operands, with no memory behind them."""
-    batch = [problem.batch] * (problem.op == "bmm")
-
-    def tensor(dtype: str, *shape: int) -> torch.Tensor:
-        return torch.empty(shape, dtype=torch_dtype(dtype), device="meta")
-
-    def matrix(dtype: str, rows: int, columns: int, letter: str) -> torch.Tensor:
-        return tensor(dtype, *batch, columns, rows).mT if letter == "t" else tensor(dtype, *batch, rows, columns)
-
-    return Operands(
-        matrix(problem.act_dtype, problem.m, problem.k, problem.layout[0]),
-        matrix(problem.dtype, problem.k, problem.n, problem.layout[1]),
-        tensor(problem.out_dtype, problem.n) if problem.bias else None,
-        matrix(problem.out_dtype, problem.m, problem.n, "n"),
-    )
-
-
 def build_for_this_gpu(problems: Sequence[Problem], grid: Sequence[Config], tuned: bool) -> None:
     build_ahead(problems, grid, tuned, card_of(torch.device("cuda", 0)))  # asking makes no CUDA context
 
@@ -61,7 +43,9 @@ def build_for_this_gpu(problems: Sequence[Problem], grid: Sequence[Config], tune
 def build_ahead(problems: Sequence[Problem], grid: Sequence[Config], tuned: bool, card: Card) -> None:
     def wanted() -> Iterator[tuple[Problem, Config, Card]]:
         for problem in problems:
-            for config in contending(configs_for(problem, placeholders(problem), card), grid, tuned):
+            if problem.quantized and refusal(problem.act_dtype, problem.dtype, card):
+                continue
+            for config in contending(configs_for(problem, card), grid, tuned):
                 yield problem, config, card
 
     os.nice(19)
@@ -78,4 +62,4 @@ def build_ahead(problems: Sequence[Problem], grid: Sequence[Config], tuned: bool
 
 def _build_one(wanted: tuple[Problem, Config, Card]) -> None:
     problem, config, card = wanted
-    build(problem, [config], placeholders(problem), card, ThreadPoolExecutor(1), wait=False)
+    build(problem, [config], card, ThreadPoolExecutor(1), wait=False)

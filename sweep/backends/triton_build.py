@@ -9,10 +9,9 @@ from typing import Any
 import triton
 from triton.backends.nvidia.driver import CudaLauncher
 
-from sweep.backends.protocol import Operands
+from sweep.backends.triton_products import product_of
 from sweep.cache import node_cache
 from sweep.kernels.config import Card, KernelConfig
-from sweep.kernels.launch import schedule
 from sweep.problem import Problem, digest
 
 COMPILE_BYTES = 512 << 20
@@ -42,13 +41,12 @@ class _Once(triton.AsyncCompileMode):
             CudaLauncher(kernel.src, kernel.metadata)  # up to Triton 3.6, this runs the C compiler
 
 
-def build(
-    problem: Problem, configs: Iterable[dict], operands: Operands, card: Card, threads: Executor, wait: bool = True
-) -> None:
+def build(problem: Problem, configs: Iterable[dict], card: Card, threads: Executor, wait: bool = True) -> None:
     """Without `wait`, a kernel that another process is building is left to it."""
+    product = product_of(problem, card)
     with threads, _Once(threads, wait):
         for config in configs:
             with contextlib.suppress(ValueError):  # it breaks a rule
-                plan = schedule(*operands, problem.dtype == "tf32", problem.pdl, KernelConfig(**config), card)
+                plan = product.schedule(KernelConfig(**config))
                 for launch in plan.launches:
-                    launch.compile(plan.tensors(*operands))
+                    launch.compile(plan.tensors(*product.operands))

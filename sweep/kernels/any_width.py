@@ -7,22 +7,11 @@ rigid side runs along the tokens or, with SWAP, along the weights' rows. A and B
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
-from triton.experimental.gluon.language.nvidia.hopper import (
-    fence_async_shared,
-    mbarrier,
-    tma,
-    warpgroup_mma,
-    warpgroup_mma_wait,
-)
+from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared, mbarrier, tma, warpgroup_mma
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
+from sweep.kernels.hopper import copy_in, following, store_tile, wait_for
 from sweep.kernels.tiles import locate_corner
-
-if hasattr(tma, "async_store"):
-    copy_in, copy_out = tma.async_load, tma.async_store
-else:  # their names up to Triton 3.7
-    copy_in, copy_out = tma.async_copy_global_to_shared, tma.async_copy_shared_to_global
-
 
 HEAD_START = gl.constexpr(2)  # stages that load during the kernel's own set-up
 
@@ -38,12 +27,6 @@ def _place(
         entry, plane, i, j = locate_corner(index, tiling, RIGID, WIDTH)
     split, steps = tiling[6:]
     return entry, i, j, (plane - entry * split) * steps, plane
-
-
-@gluon.jit
-def _following(stage: gl.tensor, phase: gl.tensor, STAGES: gl.constexpr) -> gl.tuple:
-    wraps = stage == STAGES - 1
-    return gl.where(wraps, 0, stage + 1), phase ^ wraps.to(gl.int32)
 
 
 @gluon.jit
@@ -87,7 +70,7 @@ def _feed(
         for each in range(done):
             _fetch_parts(ring, each, home, each)
 
-    stage, phase = _following(done - 1, gl.to_tensor(1), STAGES)
+    stage, phase = following(done - 1, gl.to_tensor(1), STAGES)
     for index in range(gl.program_id(0), tiles, gl.num_programs(0)):
         place = _place(index, tiling, RIGID, WIDTH, SWAP)
         # Not carried round the loop: Triton 3.6 drops a carried value that is only an inner loop's bound.
@@ -96,26 +79,7 @@ def _feed(
                 gdc_launch_dependents()
             mbarrier.wait(drained.index(stage), phase)
             _fetch(ring, stage, place, step, WIDTH)
-            stage, phase = _following(stage, phase, STAGES)
-
-
-@gluon.jit
-def _store(c: gl.tensor, total: gl.tensor, plane: gl.tensor, i: gl.tensor, j: gl.tensor, SWAP: gl.constexpr) -> None:
-    """In pieces as wide as the descriptor's block, which leaves the shared memory to the ring."""
-    HALF: gl.constexpr = total.shape[1] // 2
-    if c.block_type.shape[1 if SWAP else 2] <= HALF:
-        first, second = total.reshape(total.shape[0], 2, HALF).permute(0, 2, 1).split()
-        _store(c, first, plane, i, j, SWAP)
-        _store(c, second, plane, i, j + HALF, SWAP)
-    else:
-        piece = total.to(c.dtype)
-        if SWAP:
-            piece, i, j = piece.permute(1, 0), j, i
-        tma.store_wait(0)
-        staged = gl.allocate_shared_memory(c.dtype, c.block_type.shape, c.layout)
-        staged.reshape(piece.shape).store(piece)
-        fence_async_shared()
-        copy_out(c, [plane, i, j], staged)
+            stage, phase = following(stage, phase, STAGES)
 
 
 @gluon.jit
@@ -159,14 +123,6 @@ def _start_products(
 
 
 @gluon.jit
-def _wait(totals: gl.tuple, PENDING: gl.constexpr) -> gl.tuple:
-    done = warpgroup_mma_wait(PENDING, totals)
-    if len(totals) == 1:
-        done = (done,)
-    return done
-
-
-@gluon.jit
 def _multiply(
     targets: gl.tuple,
     bias: gl.tensor,
@@ -190,16 +146,16 @@ def _multiply(
         for step in range(steps):
             mbarrier.wait(filled.index(stage), phase)
             for half in gl.static_range(1 + HALVES):
-                totals = _wait(_start_products(totals, buffers, stage, half, HALVES), PARTS)
+                totals = wait_for(_start_products(totals, buffers, stage, half, HALVES), PARTS)
                 if half == 0:  # its products go on while the stage of the step before is handed back
                     mbarrier.arrive(drained.index(gl.where(stage == 0, STAGES, stage) - 1), pred=step > 0)
-            stage, phase = _following(stage, phase, STAGES)
-        totals = _wait(totals, 0)
+            stage, phase = following(stage, phase, STAGES)
+        totals = wait_for(totals, 0)
         mbarrier.arrive(drained.index(gl.where(stage == 0, STAGES, stage) - 1))
 
         _entry, i, j, _first, plane = _place(index, tiling, RIGID, WIDTH, SWAP)
         for part in gl.static_range(PARTS):
-            _store(targets[part], _with_bias(totals[part], bias, i if SWAP else j, n, 1 - SWAP), plane, i, j, SWAP)
+            store_tile(targets[part], _with_bias(totals[part], bias, i if SWAP else j, n, 1 - SWAP), plane, i, j, SWAP)
             j += totals[part].shape[1]
     tma.store_wait(0)
 

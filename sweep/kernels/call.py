@@ -8,13 +8,13 @@ import triton
 from torch import Tensor
 
 from sweep.kernels.config import KernelConfig
-from sweep.kernels.launch import Launch, Tensors, card_of, schedule
+from sweep.kernels.launch import Launch, Schedule, Tensors, card_of, schedule
 
 DTYPES = (torch.bfloat16, torch.float16, torch.float32)
 MAX_SIZE = 2**31 - 2**11  # indices are 32-bit, with room for a last ragged block; offsets are 64-bit
 MOST_PLANS = 4096
 
-_plans: dict[tuple, "Plan"] = {}
+plans: dict[tuple, "Plan"] = {}
 
 
 def matmul(
@@ -35,24 +35,23 @@ def matmul(
     With `pdl`, `b` is read while the previous kernel is still running, so it must not be that kernel's output.
     """
     if out is None:
-        out = a.new_empty(_result_shape(a, b))
-    key = _kind(a), _kind(b), _kind(bias), _kind(out), tf32, pdl, config
-    if (plan := _plans.get(key)) is None:
+        out = a.new_empty(result_shape(a, b))
+    key = kind_of(a), kind_of(b), kind_of(bias), kind_of(out), tf32, pdl, config
+    if (plan := plans.get(key)) is None:
         _check(a, b, bias, out)
         if a.shape[-1] == 0 or not out.numel():
             return out.zero_() if bias is None else out.copy_(bias)
         views = _stacked(a, b, out)
         if views[0].data_ptr() != a.data_ptr() or views[2].data_ptr() != out.data_ptr():  # they had to be copied
             return out.copy_(matmul(*views[:2], bias, out=views[2], tf32=tf32, pdl=pdl, config=config).view(out.shape))
-        if len(_plans) >= MOST_PLANS:
-            _plans.clear()
         # Only addresses are taken from the tensors of a call, so a plan for these views serves the originals.
-        plan = _plans[key] = Plan(*views[:2], bias, views[2], tf32, pdl, config)
+        operands = *views[:2], bias, views[2]
+        plan = Plan.kept(key, schedule(*operands, tf32, pdl, config, card_of(a.device)), *operands)
     plan.run(a, b, bias, out)
     return out
 
 
-def _kind(x: Tensor | None) -> tuple | None:
+def kind_of(x: Tensor | None) -> tuple | None:
     """All that a plan depends on."""
     return None if x is None else (x.shape, x.stride(), x.dtype, x.device, x.data_ptr() % 16 == 0)
 
@@ -66,7 +65,7 @@ def _stacked(a: Tensor, b: Tensor, out: Tensor) -> tuple[Tensor, Tensor, Tensor]
     return a.reshape(len(b), -1, a.shape[-1]), b, out.reshape(len(b), -1, out.shape[-1])
 
 
-def _result_shape(a: Tensor, b: Tensor) -> tuple[int, ...]:
+def result_shape(a: Any, b: Any) -> tuple[int, ...]:
     left, right = tuple(a.shape), tuple(b.shape)
     ranks_agree = len(left) == len(right) and len(left) in (2, 3)
     if not ranks_agree or left[-1] != right[-2] or (left[:-2] != right[:-2] and (not right[0] or left[0] % right[0])):
@@ -75,34 +74,41 @@ def _result_shape(a: Tensor, b: Tensor) -> tuple[int, ...]:
 
 
 def _check(a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor) -> None:
-    shape = _result_shape(a, b)
+    shape = result_shape(a, b)
     if b.dtype not in DTYPES or out.dtype not in DTYPES:
         raise ValueError(f"b and out must each have one of {DTYPES}, not {b.dtype} and {out.dtype}")
     if a.dtype not in (b.dtype, torch.float32):
         raise ValueError(f"a must have b's type, {b.dtype}, or be fp32; not {a.dtype}")
+    check_ending(shape, a.shape[-1], bias, out, a, b)
+
+
+def check_ending(shape: tuple[int, ...], k: int, bias: Tensor | None, out: Tensor, *inputs: Tensor | None) -> None:
     if out.shape != shape:
         raise ValueError(f"out has shape {tuple(out.shape)}, and the product {shape}")
     if bias is not None and (bias.shape != shape[-1:] or not bias.is_contiguous()):
         raise ValueError(f"bias must be contiguous with shape {shape[-1:]}, not {tuple(bias.shape)}")
-    if any(x.device != a.device for x in (b, bias, out) if x is not None):
+    if any(x.device != out.device for x in (*inputs, bias) if x is not None):
         raise ValueError("all tensors must be on one device")
+    if max(*shape, k) > MAX_SIZE:
+        raise ValueError(f"no dimension may exceed {MAX_SIZE}")
 
 
 class Plan:
     """Compiled launches, ready for any tensors of the same kind. It keeps none of them alive."""
 
-    def __init__(
-        self, a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor, tf32: bool, pdl: bool, config: KernelConfig | None
-    ) -> None:
-        if max(*out.shape, a.shape[-1]) > MAX_SIZE:
-            raise ValueError(f"no dimension may exceed {MAX_SIZE}")
-        self._device = a.get_device()
-        self._schedule = schedule(a, b, bias, out, tf32, pdl, config, card_of(a.device))
-        tensors = self._schedule.tensors(a, b, bias, out)
+    def __init__(self, steps: Schedule, tensors: Tensors) -> None:
+        self._device, self._schedule = tensors.out.get_device(), steps
         with torch.cuda.device(self._device):
-            self._compiled = [(each, _compiled(each, tensors)) for each in self._schedule.launches]
+            self._compiled = [(each, _compiled(each, tensors)) for each in steps.launches]
 
-    def run(self, a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor) -> None:
+    @classmethod
+    def kept(cls, key: tuple, steps: Schedule, *operands: Any) -> "Plan":
+        if len(plans) >= MOST_PLANS:
+            plans.clear()
+        plans[key] = plan = cls(steps, steps.tensors(*operands))
+        return plan
+
+    def run(self, a: Any, b: Any, bias: Tensor | None, out: Tensor) -> None:
         if self._device >= 0 and self._device != torch.cuda.current_device():
             with torch.cuda.device(self._device):
                 self.run(a, b, bias, out)

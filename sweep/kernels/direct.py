@@ -21,6 +21,13 @@ def _along(AXIS: gl.constexpr, SIZE: gl.constexpr, LAYOUT: gl.constexpr) -> gl.t
     return line.expand_dims(FIRST).expand_dims(SECOND)
 
 
+@gluon.constexpr_function
+def gathered(warps: int, columns: int) -> gl.BlockedLayout:
+    """For [warps, columns, tokens]: each thread holds every warp's sum for its elements, and so needs no shuffles."""
+    across = min(columns, 32)
+    return gl.BlockedLayout([warps, 1, 1], [1, across, 32 // across], [1, 1, warps], [1, 2, 0])
+
+
 @gluon.jit
 def _load(rows: gl.tensor, depths: gl.tensor, k: gl.tensor, WHOLE_K: gl.constexpr) -> gl.tensor:
     return gl.load(rows + depths, None if WHOLE_K else depths < k, None if WHOLE_K else 0.0)
@@ -72,10 +79,7 @@ def direct(
         for each in gl.static_range(len(pieces)):
             total = mma_v2(weights, pieces[each], total, "tf32")
 
-    # Each thread gathers every warp's sum for its elements, and so needs no shuffles.
-    ACROSS: gl.constexpr = min(BLOCK_N, 32)
-    GATHERED: gl.constexpr = gl.BlockedLayout([WARPS, 1, 1], [1, ACROSS, 32 // ACROSS], [1, 1, WARPS], [1, 2, 0])
-    result = gl.sum(gl.convert_layout(total, GATHERED), axis=0)
+    result = gl.sum(gl.convert_layout(total, gathered(WARPS, BLOCK_N)), axis=0)
     columns = (column + gl.arange(0, BLOCK_N, gl.SliceLayout(1, result.type.layout)))[:, None]
     rows = (row + gl.arange(0, BLOCK_M, gl.SliceLayout(0, result.type.layout)))[None, :]
     if bias is not None:

@@ -25,8 +25,8 @@ PDL_LEAD = 1024  # elements of K: about 2 µs of a 64-row tile's reads
 
 
 class Tensors(NamedTuple):
-    a: Tensor
-    b: Tensor
+    a: Any  # tensors; or with quantised weights, records of their parts
+    b: Any
     bias: Tensor | None
     out: Tensor
     target: Tensor  # what the product kernel writes: `out`, or the partial sums of a split K
@@ -54,7 +54,7 @@ class Schedule(NamedTuple):
     launches: list[Launch]
     partial_shape: tuple[int, int, int] | None
 
-    def tensors(self, a: Tensor, b: Tensor, bias: Tensor | None, out: Tensor) -> Tensors:
+    def tensors(self, a: Any, b: Any, bias: Tensor | None, out: Tensor) -> Tensors:
         # Allocated for each call, so that calls on other streams or in other graphs share nothing.
         target = out.new_empty(self.partial_shape, dtype=torch.float32) if self.partial_shape else out
         return Tensors(a, b, bias, out, target)
@@ -82,34 +82,45 @@ def describe(a: Tensor, b: Tensor, out: Tensor, tf32: bool, pdl: bool = False) -
         ieee=size == 4 and not tf32,
         k_major=a.stride(-1) == b.stride(-2) == 1,
         # Triton notes only whether an integer argument is a multiple of 16.
-        wide_loads=a.shape[-1] % 16 == 0 and _rows_aligned(a, 16) and _rows_aligned(b, 16),
-        suits_tma=out.stride(-1) == 1 and all(_rows_aligned(x, 16 // x.element_size()) for x in (a, b, out)),
+        wide_loads=a.shape[-1] % 16 == 0 and rows_aligned(a, 16) and rows_aligned(b, 16),
+        suits_tma=out.stride(-1) == 1 and all(rows_aligned(x, 16 // x.element_size()) for x in (a, b, out)),
         mixed=a.dtype != b.dtype,
         pdl=pdl,
     )
 
 
-def _strides(x: Tensor) -> tuple[int, int, int]:
+def strides_of(x: Tensor | None) -> tuple[int, int, int]:
     """(batch, row, column). An unused batch stride is 0, so that it never causes another compile."""
+    if x is None:
+        return 0, 0, 0
     return x.stride(0) if x.ndim == 3 and x.shape[0] > 1 else 0, x.stride(-2), x.stride(-1)
 
 
-def _rows_aligned(x: Tensor, elements: int) -> bool:
+def rows_aligned(x: Tensor, elements: int) -> bool:
     """Whether one of the matrix's dimensions is contiguous, and its other strides are multiples of `elements`."""
-    batch, row, column = _strides(x)
+    batch, row, column = strides_of(x)
     outer = [row if column == 1 else column, *[batch] * (x.ndim == 3 and x.shape[0] > 1)]
     return 1 in (row, column) and x.data_ptr() % 16 == 0 and all(stride and stride % elements == 0 for stride in outer)
 
 
-def _describer(x: Tensor, rows: int, columns: int, gluon: bool = False) -> Callable[[Tensor], Any]:
+def describer(x: Tensor, rows: int, columns: int, gluon: bool = False) -> Callable[[Tensor], Any]:
     if x.stride(-1) != 1:
         x, rows, columns = x.mT, columns, rows
-    batch, row, _ = _strides(x)
+    batch, row, _ = strides_of(x)
     geometry = [1, *x.shape][-3:], [batch or row * x.shape[-2], row, 1], [1, rows, columns]
-    if not gluon:
-        return lambda base: TensorDescriptor(base, *geometry)
-    layout = gl.NVMMASharedLayout.get_default_for([1, rows, columns], getattr(gl, str(x.dtype).removeprefix("torch.")))
-    return lambda base: GluonDescriptor(base, *geometry, layout)
+    return boxes_of(x.dtype, *geometry) if gluon else lambda base: TensorDescriptor(base, *geometry)
+
+
+def boxes_of(
+    dtype: torch.dtype, shape: list[int], strides: list[int], box: list[int], swizzled: bool = True
+) -> Callable[[Tensor], Any]:
+    """Makes Gluon's TMA descriptors."""
+    if swizzled:
+        element = gl.float8e4nv if dtype == torch.float8_e4m3fn else getattr(gl, str(dtype).removeprefix("torch."))
+        layout = gl.NVMMASharedLayout.get_default_for(box, element)
+    else:
+        layout = gl.NVMMASharedLayout(0, 8 * dtype.itemsize, len(box))
+    return lambda base: GluonDescriptor(base, shape, strides, box, layout)
 
 
 def schedule(
@@ -124,28 +135,35 @@ def schedule(
 ) -> Schedule:
     """The kernel launches of one product, for running or for compiling ahead."""
     gemm = describe(a, b, out, tf32, pdl)
-    config = config or candidates(gemm, card)[0]
-    if rule := config.broken_rule(gemm, card):
+    chosen = config or candidates(gemm, card)[0]
+    if rule := chosen.broken_rule(gemm, card):
         raise ValueError(rule)
-    has_pdl = card.arch >= 90 and not triton.knobs.runtime.interpret
-    if pdl and not has_pdl:
-        raise ValueError("pdl needs sm_90 or later")
+    return with_sum(lambda t: _product(t, gemm, chosen, card), (a, b, bias, out), chosen.split_k, pdl, card)
 
-    batch, m, n = gemm[:3]
-    split = config.split_k
+
+def has_pdl(card: Card) -> bool:
+    return card.arch >= 90 and not triton.knobs.runtime.interpret
+
+
+def with_sum(product: Callable[[Tensors], Launch], operands: tuple, split: int, pdl: bool, card: Card) -> Schedule:
+    """A product's launch, and the one that adds the parts of a split K."""
+    if pdl and not has_pdl(card):
+        raise ValueError("pdl needs sm_90 or later")
+    out = operands[-1]
+    batch, m, n = (1, *out.shape)[-3:]
     plan = Schedule([], (batch * split, m, n) if split > 1 else None)
-    plan.launches.append(_product(plan.tensors(a, b, bias, out), gemm, config, card))
+    plan.launches.append(product(plan.tensors(*operands)))
     if split > 1:
         slices = max(8, 1 << (split - 1).bit_length())
         block = max(16, 2048 // slices)
         # Only our own first kernel precedes this one, so overlapping its launch is always safe.
-        constants = {"SLICES": slices, "BLOCK": block, "num_warps": 2, **_pdl(has_pdl)}
-        programs, sizes = batch * m * -(-n // block), (m, n, _strides(out), split)
+        constants = {"SLICES": slices, "BLOCK": block, "num_warps": 2, **pdl_options(has_pdl(card))}
+        programs, sizes = batch * m * -(-n // block), (m, n, strides_of(out), split)
         plan.launches.append(Launch(sum_slices, programs, lambda t: (t.target, t.bias, t.out), sizes, constants))
     return plan
 
 
-def _pdl(on: bool) -> dict[str, bool]:
+def pdl_options(on: bool) -> dict[str, bool]:
     return {"PDL": True, "launch_pdl": True} if on else {"PDL": False}
 
 
@@ -159,7 +177,7 @@ def _product(tensors: Tensors, gemm: Gemm, config: KernelConfig, card: Card) -> 
     last_corner = max(0, m - block_m if a.stride(-1) == 1 else (m - block_m + 7) & -8), max(0, (n - block_n + 7) & -8)
     tiling = tiles_m, tiles_n, inverses_of(tiles_m, tiles_n, batch, split)
     counts = n, *tiling, tiles, split, steps, *last_corner
-    constants: dict[str, Any] = {"num_warps": config.warps, **_pdl(gemm.pdl)}
+    constants: dict[str, Any] = {"num_warps": config.warps, **pdl_options(gemm.pdl)}
     if config.kernel == "wide":
         # The next kernel should read its weights during our end. Where it would find idle SMs at once, it must wait.
         lead = PDL_LEAD // block_k if 2 * tiles <= card.sms else steps
@@ -172,7 +190,7 @@ def _product(tensors: Tensors, gemm: Gemm, config: KernelConfig, card: Card) -> 
 
     if config.kernel != "many":
         constants |= {"ONE_ROW": tiles_m == 1, "WHOLE_K": steps * split * block_k == k}
-        sizes = (m, n, k, _strides(a), _strides(b), _strides(c), *tiling, steps)
+        sizes = (m, n, k, strides_of(a), strides_of(b), strides_of(c), *tiling, steps)
         if config.kernel == "vector":
             return Launch(vector, tiles, pointers, sizes, constants)
         if config.kernel == "direct":
@@ -182,8 +200,8 @@ def _product(tensors: Tensors, gemm: Gemm, config: KernelConfig, card: Card) -> 
         return Launch(few_tokens, tiles, pointers, (*sizes, split), constants | precision)
 
     constants |= {"A_TRANSPOSED": a.stride(-1) != 1, "B_TRANSPOSED": b.stride(-1) != 1}
-    for_a, for_b = _describer(a, block_m, block_k), _describer(b, block_k, block_n)
-    for_c = _describer(c, block_m, block_n // 2)
+    for_a, for_b = describer(a, block_m, block_k), describer(b, block_k, block_n)
+    for_c = describer(c, block_m, block_n // 2)
 
     def descriptors(t: Tensors) -> tuple:
         a, b, bias, c = pointers(t)
@@ -200,10 +218,10 @@ def _wide(tensors: Tensors, gemm: Gemm, config: KernelConfig, programs: int, cou
         return (t.b, t.a) if swap else (t.a, t.b)
 
     x, y = operands(tensors._replace(b=tensors.b.mT))
-    for_x = _describer(x, rigid, config.block_k, gluon=True)
-    for_y = [_describer(y, part, config.block_k, gluon=True) for part in parts]
+    for_x = describer(x, rigid, config.block_k, gluon=True)
+    for_y = [describer(y, part, config.block_k, gluon=True) for part in parts]
     stored = [min(part, config.stored_width(gemm)) for part in parts]
-    for_c = [_describer(tensors.target, *((each, rigid) if swap else (rigid, each)), gluon=True) for each in stored]
+    for_c = [describer(tensors.target, *((each, rigid) if swap else (rigid, each)), gluon=True) for each in stored]
     unused = [None] * (3 - len(parts))
 
     def descriptors(t: Tensors) -> tuple:

@@ -12,7 +12,7 @@ from sweep.job import Method, Phase, Suspect
 from sweep.measure.blame import Blame, Spoiled
 from sweep.measure.contract import impose_contract
 from sweep.measure.device import Device, Span
-from sweep.measure.operands import Workspace
+from sweep.measure.operands import Workspace, blank
 from sweep.measure.timers import Timer, calls_per_sample, copies_needed, invoke, make_timer
 from sweep.measure.verify import Reference
 from sweep.outcome import ClockState, Result, Verdict
@@ -39,8 +39,10 @@ class Entry:
 def bytes_needed(problem: Problem, device: Device, method: Method, packers: int) -> int:
     """The rotating copies and the probe, two fp32 references, contenders' own weights and outputs, and temporaries."""
     copies, results = copies_needed(problem, device, method), problem.batch * problem.m * problem.n
-    own_outputs = (copies + 1) * FORMATS[problem.out_dtype].size
-    operands = (copies + 1) * problem.bytes * (1 + packers)
+    # A quantised product has a third reference, for its bounds; and it may go through fp32.
+    own_outputs = (copies + 1) * FORMATS[problem.out_dtype].bits // 8 + 12 * problem.quantized
+    operands = (copies + 1) * problem.bytes * (1 + packers + problem.preshuffle)
+    operands += 24 * problem.batch * problem.m * problem.k * problem.quantized  # A, decoded
     return operands + results * (8 + own_outputs) + 40 * min(device.chunk, problem.bytes)
 
 
@@ -52,7 +54,7 @@ class Arena:
     def __init__(self, problem: Problem, device: Device, blame: Blame, method: Method, watchful: bool = False) -> None:
         self._problem, self._device, self._blame = problem, device, blame
         self._method, self._watchful = method, watchful
-        self._arithmetic_s = problem.flops / device.peak_flops(problem.dtype)
+        self._arithmetic_s = problem.flops / device.peak_flops(problem.math_dtype)
         self._probe = Workspace(problem, device, 1, method.seed, exact=True)
         self.workspace = Workspace(problem, device, copies_needed(problem, device, method), method.seed)
         self._references = {space: Reference(space, device.chunk) for space in (self._probe, self.workspace)}
@@ -157,7 +159,7 @@ class Arena:
         calls, operands = self._prepare(entry, space, 1), space.operands[0]
         if not calls:
             return None
-        operands.out.fill_(math.nan)
+        blank(operands.out)
         self._device.rest()
         output = operands.out
         with self._turn(entry, Phase.FIRST_CALL, space):
@@ -168,7 +170,7 @@ class Arena:
             return None
         if output is not operands.out:
             # Its memory is about to be reused, and a right answer left in it would hide the next one's gaps.
-            output.detach().fill_(math.nan)
+            blank(output)
         return span
 
     def _inspect(self, space: Workspace) -> None:

@@ -18,9 +18,15 @@ from sweep.measure.contract import as_found, impose_contract
 from sweep.outcome import ClockState
 from sweep.problem import Problem
 
-# Dense FLOP per clock on one SM, from NVIDIA's architecture papers: (16-bit, tf32, fp32).
-FLOP_PER_CLOCK = {(8, 0): (2048, 1024, 128), (9, 0): (4096, 2048, 256), (10, 0): (8192, 4096, 256)}
+# Dense FLOP per clock on one SM, from NVIDIA's architecture papers: (16-bit, tf32, fp32, 8-bit, 4-bit).
+# A format that a card lacks has the rate of the narrowest one that holds it.
+FLOP_PER_CLOCK = {
+    (8, 0): (2048, 1024, 128, 2048, 2048),
+    (9, 0): (4096, 2048, 256, 8192, 8192),
+    (10, 0): (8192, 4096, 256, 16384, 32768),
+}
 SETTLE_S = 0.3
+DECODED_BYTES = 16
 THROTTLES = {
     "power": pynvml.nvmlClocksEventReasonSwPowerCap,
     "heat": pynvml.nvmlClocksEventReasonSwThermalSlowdown | pynvml.nvmlClocksEventReasonHwThermalSlowdown,
@@ -85,6 +91,8 @@ class Device(ABC):
 
     def peak_flops(self, dtype: str) -> float:
         """The best rate of a square product, grown until it takes long enough to time."""
+        if FORMATS[dtype].quantized:  # taken to be twice as fast on a GPU; a CPU decodes it to fp32
+            return 2 * self.peak_flops("bf16") if self.torch.type == "cuda" else self.peak_flops("fp32")
         if dtype not in self._rates:
             impose_contract(dtype)
             for size in (128, 256, 512, 1024, 2048, 4096, 8192):
@@ -96,7 +104,7 @@ class Device(ABC):
         return self._rates[dtype]
 
     def floor_s(self, problem: Problem) -> float:
-        return max(problem.flops / self.peak_flops(problem.dtype), problem.bytes / self.bandwidth)
+        return max(problem.flops / self.peak_flops(problem.math_dtype), problem.bytes / self.bandwidth)
 
     def slowest_step_s(self, problem: Problem) -> float:
         """What `max_call_s` is held against."""
@@ -203,7 +211,7 @@ class Gpu(Device):
         if rates is None:
             return super().peak_flops(dtype)
         form = FORMATS[dtype]
-        rate = rates[0] if form.size == 2 else rates[1] if form.tensor_core else rates[2]
+        rate = rates[{16: 0, 32: 1 if form.tensor_core else 2, 8: 3, 4: 4}[form.bits]]
         return rate * self._gpu.multi_processor_count * self._hertz
 
 
@@ -232,7 +240,9 @@ class Cpu(Device):
 
     def slowest_step_s(self, problem: Problem) -> float:
         # With bf16 units, the fp64 reference takes several times as long as the product itself.
-        return max(self.floor_s(problem), 2 * problem.flops / self.peak_flops("fp32"))
+        # Decoding moves each weight several times as fp32.
+        decoding = DECODED_BYTES * problem.batch * problem.n * problem.k / self.bandwidth * problem.quantized
+        return max(self.floor_s(problem), 2 * problem.flops / self.peak_flops("fp32")) + decoding
 
     def free_bytes(self) -> int:
         available = re.findall(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())

@@ -4,6 +4,7 @@ import functools
 import statistics
 
 from sweep.backends import Backend
+from sweep.backends.quantizing import for_problem
 from sweep.job import Job, Phase, Suspect
 from sweep.measure.arena import Arena, Damaged, Entry, bytes_needed
 from sweep.measure.blame import Blame
@@ -11,6 +12,7 @@ from sweep.measure.device import Device
 from sweep.measure.memory import Memory
 from sweep.measure.rounds import interleave
 from sweep.measure.team import Team
+from sweep.measure.values import quantization_error
 from sweep.outcome import Outcome, Result, Verdict
 from sweep.problem import Contender, Task
 
@@ -32,7 +34,8 @@ class Race:
         memory: Memory | None = None,
     ) -> None:
         """`backends` lacks those that did not load; `blame` holds their verdicts."""
-        self._task, self._job, self._device, self._backends, self._blame = task, job, device, backends, blame
+        self._task, self._job, self._device, self._blame = task, job, device, blame
+        self._backends = {name: for_problem(backend, task.problem) for name, backend in backends.items()}
         self._problem, self._memory = task.problem, memory
 
     def run(self) -> Outcome:
@@ -104,7 +107,8 @@ class Race:
         field = [entry for team in teams.values() for entry in team.finalists]
         timed = dict(zip(field, self._final_rounds(field, arena), strict=True))
         outcome = Outcome({}, ran=True, gpu_shared=self._device.shared())
-        outcome.peak_tflops = self._device.peak_flops(self._problem.dtype) / 1e12
+        outcome.peak_tflops = self._device.peak_flops(self._problem.math_dtype) / 1e12
+        outcome.quant_error = quantization_error(self._problem.dtype, self._problem.act_dtype)
         arena.recheck(field)
         if any(team.winner and arena.failed(team.winner) for team in teams.values()):
             raise Dethroned

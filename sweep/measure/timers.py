@@ -14,7 +14,7 @@ from torch import Tensor
 from sweep.backends import Call, Operands
 from sweep.job import Method
 from sweep.measure.device import Device, Gpu
-from sweep.measure.operands import Workspace
+from sweep.measure.operands import Workspace, blank, is_blank
 from sweep.problem import Problem
 
 MAX_CALLS = 256  # in one sample
@@ -64,7 +64,7 @@ class Timer(ABC):
         self._workspace.blank_outputs()
         for copy, output in self.outputs.items():
             if output is not self._workspace.operands[copy].out:
-                output.fill_(math.nan)
+                blank(output)
 
     def host_us(self) -> float | None:
         """The host's part of one call, where that is in the samples."""
@@ -137,9 +137,9 @@ class GraphTimer(Timer):
             self._run(0, min(count, len(calls)))  # libraries set up each stream and operand on first use
             self._capture()
         device.synchronize()
-        first_row = self.outputs[0][..., :1, :].fill_(math.nan)
+        first_row = blank(self.outputs[0][..., :1, :])
         self.sample()
-        if first_row.isnan().all():
+        if is_blank(first_row):
             raise NotCapturable("its work is not launched on the current stream")
 
     def _capture(self) -> None:

@@ -7,7 +7,9 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from sweep.formats import FORMATS, torch_dtype
+from sweep.backends.protocol import Operand, Operands
+from sweep.formats import FORMATS, FP8
+from sweep.formats.codec import LARGEST, Quantized, round_e2m1, unpack_e2m1
 from sweep.measure.operands import Workspace
 from sweep.outcome import Verdict
 from sweep.problem import Problem
@@ -20,6 +22,16 @@ def summation_noise(problem: Problem) -> float:
     # Rounding to nearest is a random walk. Matrix units truncate, so their errors share a sign and grow faster.
     drift = math.sqrt(problem.k) / 8 if FORMATS[problem.dtype].tensor_core else 0
     return 2**-24 * (problem.k + 16) * (1 + drift)
+
+
+def narrow_sum_noise(problem: Problem) -> float:
+    """The same for the sums that the contract lets be narrower than fp32, as a share of the terms' root sum square."""
+    if problem.dtype in FP8:
+        # FP8's matrix units keep 13 bits under the leading one, and truncate each time that they add 32 terms.
+        terms = problem.k if problem.fast_accum else min(problem.k, 128)
+        return 2**-13 * (math.sqrt(terms) + terms / 32)
+    # A few parts of the sum, each rounded to 16 bits.
+    return 2.0 ** -FORMATS[FORMATS[problem.act_dtype].result].precision * 2 * problem.fast_accum
 
 
 def _spans(length: int, step: int) -> Iterator[slice]:
@@ -43,17 +55,50 @@ def precise_product(a: Tensor, b: Tensor, chunk: int) -> Tensor:
     return product
 
 
+def _batched(x: Operand) -> Tensor:
+    dense = x.decode() if isinstance(x, Quantized) else x
+    return dense if dense.ndim == 3 else dense[None]
+
+
+def _of_decoded(operands: Operands, problem: Problem, chunk: int, bounded: bool) -> tuple[Tensor, Tensor | None]:
+    """The product; and for its bounds, each sum's root mean square term, since scales make those differ widely."""
+    a, b = _batched(operands.a).float(), operands.b
+    product = a.new_empty((problem.batch, problem.m, problem.n))
+    typical, squares = (torch.empty_like(product), a.square() / problem.k) if bounded else (None, a)
+    for span in _spans(problem.n, max(1, chunk // (128 * problem.batch * problem.k)) * 128):
+        piece = _batched(b.columns(span) if isinstance(b, Quantized) else b[..., span]).float()
+        product[..., span] = precise_product(a, piece, chunk)
+        if typical is not None:
+            typical[..., span] = (squares @ piece.square()).sqrt_()
+    return product, typical
+
+
 class Reference:
     """The right answer for the values that a workspace holds now."""
 
     def __init__(self, workspace: Workspace, chunk: int) -> None:
-        self._problem, self._exact, self._chunk = workspace.problem, workspace.exact, chunk
-        self._shape = workspace.operands[0].out.shape
-        self._dtype = torch_dtype(self._problem.out_dtype)
-        self._product = precise_product(workspace.a[0], workspace.b[0], chunk).view(-1, self._problem.n)
-        self._bias = None if workspace.bias is None else workspace.bias[0].float().clone()
+        self._problem = problem = workspace.problem
+        self._exact, self._chunk, operands = workspace.exact and not problem.fast_accum, chunk, workspace.operands[0]
+        self._shape, self._dtype, self._packed = operands.out.shape, operands.out.dtype, problem.out_dtype == "fp4"
+        # The output's steps: as a share of a value, and at the least.
+        self._eps, self._least = 0.5, 0.5
+        if not self._packed:
+            info = torch.finfo(self._dtype)
+            self._eps, self._least = info.eps, info.smallest_normal * info.eps
+        self._noise, typical = summation_noise(problem), None
+        if problem.quantized:
+            product, typical = _of_decoded(operands, problem, chunk, not self._exact)
+            self._noise += narrow_sum_noise(problem) * math.sqrt(problem.k)
+        else:
+            product = precise_product(_batched(operands.a), _batched(operands.b), chunk)
+        self._product = product.view(-1, problem.n)
+        self._typical = None if typical is None else typical.view(-1, problem.n)
+        self._bias = None if operands.bias is None else operands.bias.float().clone()
         if self._exact and self._bias is None:  # rounded once here, rather than for every candidate
-            self._product = self._product.to(self._dtype)
+            self._product = self._rounded(self._product)
+
+    def _rounded(self, x: Tensor) -> Tensor:
+        return round_e2m1(x) if self._packed else x.to(self._dtype)
 
     def judge(self, outputs: Sequence[Tensor]) -> Verdict | float:
         """Why these answers to the same problem are wrong; or else their worst error over its bound."""
@@ -62,30 +107,32 @@ class Reference:
                 expected = f"{self._dtype} {tuple(self._shape)} on {self._product.device}"
                 return Verdict("wrong", f"returned {out.dtype} {tuple(out.shape)} on {out.device}, not {expected}")
         answers = torch.stack(list(outputs)) if len(outputs) > 1 else outputs[0].unsqueeze(0)
+        if self._packed:
+            answers = unpack_e2m1(answers, self._problem.n, torch.bfloat16)
         answers = answers.detach().reshape(len(outputs), *self._product.shape)
         return self._judge_exact(answers) if self._exact else self._judge_bounded(answers)
 
-    def _chunks(self, answers: Tensor) -> Iterator[tuple[int, Tensor, Tensor, Tensor]]:
-        """(first row, the answers, the product, the product with the bias)."""
+    def _chunks(self, answers: Tensor) -> Iterator[tuple[slice, Tensor, Tensor, Tensor]]:
+        """(rows, the answers, the product, the product with the bias)."""
         copies, rows, n = answers.shape
         for span in _spans(rows, max(1, self._chunk // (copies * n))):
             product = self._product[span]
-            yield span.start, answers[:, span], product, product if self._bias is None else product + self._bias
+            right = product if self._bias is None else product + self._bias
+            yield span, answers[:, span], product, right.clamp(-LARGEST[4], LARGEST[4]) if self._packed else right
 
     def _mismatch(self, got: Tensor, product: Tensor, right: Tensor) -> Tensor:
-        bad = got != right.to(self._dtype)
-        if self._bias is not None:  # an unfused bias is added to the rounded product, which is right too
+        bad = got != self._rounded(right)
+        if self._bias is not None and not self._packed:  # an unfused bias, added to the rounded product, is right too
             bad &= got != (product.to(self._dtype) + self._bias).to(self._dtype)
         return bad
 
     def _size(self, product: Tensor, right: Tensor) -> Tensor:
         """The magnitude that gets rounded to the output's type."""
-        return right.abs() if self._bias is None else right.abs().add_(product.abs())
+        return right.abs() if self._bias is None or self._packed else right.abs().add_(product.abs())
 
-    def _element_ratio(self, error: Tensor, size: Tensor) -> Tensor:
-        info = torch.finfo(self._dtype)
-        slack = SIGMAS * summation_noise(self._problem) + info.smallest_normal * info.eps
-        return error.div_(size.mul_(info.eps).add_(slack))
+    def _element_ratio(self, error: Tensor, size: Tensor, rows: slice) -> Tensor:
+        slack = SIGMAS * self._noise * (1 if self._typical is None else self._typical[rows]) + self._least
+        return error.div_(size.mul_(self._eps).add_(slack))
 
     def _judge_exact(self, answers: Tensor) -> Verdict | float:
         if not torch.stack([self._mismatch(*parts).any() for _, *parts in self._chunks(answers)]).any():
@@ -94,19 +141,20 @@ class Reference:
 
     def _judge_bounded(self, answers: Tensor) -> Verdict | float:
         measures = []
-        for _, got, product, right in self._chunks(answers):
+        for rows, got, product, right in self._chunks(answers):
             error, size = got - right, self._size(product, right)
             norms = torch.linalg.vector_norm(error), torch.linalg.vector_norm(size)
-            measures.append(torch.stack([*norms, self._element_ratio(error, size).abs_().amax()]))
+            measures.append(torch.stack([*norms, self._element_ratio(error, size, rows).abs_().amax()]))
         errors, sizes, ratios = torch.stack(measures).double().cpu().unbind(1)
         element = ratios.amax().nan_to_num(math.inf, math.inf).item()
         if element > 1:
             return Verdict("wrong", f"beyond the error bound: {self._point_at(answers)}", element)
 
-        count, info = self._product.numel(), torch.finfo(self._dtype)
+        count = self._product.numel()
+        typical = 1 if self._typical is None else self._typical.norm().item() / math.sqrt(count)
         # Few elements average out less, so the allowance widens towards the per-element one.
-        noise = (summation_noise(self._problem) + info.smallest_normal * info.eps) * (math.sqrt(count) + SIGMAS - 1)
-        norm = errors.norm().item() / math.sqrt(len(answers)) / (info.eps / 2 * sizes.norm().item() + noise)
+        noise = (self._noise * typical + self._least) * (math.sqrt(count) + SIGMAS - 1)
+        norm = errors.norm().item() / math.sqrt(len(answers)) / (self._eps / 2 * sizes.norm().item() + noise)
         if norm > 1:
             return Verdict("wrong", f"the error's norm is {norm:.3g}× its bound: too little precision", norm)
         return max(element, norm)
@@ -115,16 +163,16 @@ class Reference:
         """Count the bad elements and show the first."""
         count = blank = 0
         example = ""
-        for first_row, got, product, right in self._chunks(answers):
+        for rows, got, product, right in self._chunks(answers):
             if self._exact:
                 bad = self._mismatch(got, product, right)
             else:
-                bad = ~(self._element_ratio(got - right, self._size(product, right)).abs_() <= 1)
+                bad = ~(self._element_ratio(got - right, self._size(product, right), rows).abs_() <= 1)
             if not example and bad.any():
                 copy, row, column = map(int, torch.unravel_index(bad.view(torch.uint8).argmax(), bad.shape))
-                entry, line = divmod(first_row + row, self._problem.m)
+                entry, line = divmod(rows.start + row, self._problem.m)
                 index = f"{entry},{line},{column}" if self._problem.op == "bmm" else f"{line},{column}"
-                example = f"C[{index}] is {got[copy, row, column]:.7g}, not {right[row, column].to(self._dtype):.7g}"
+                example = f"C[{index}] is {got[copy, row, column]:.7g}, not {self._rounded(right[row, column]):.7g}"
             count += int(bad.any(0).sum())
             blank += int(got.isnan().any(0).sum())
         note = f" ({blank:,} NaN or unwritten)" if blank else ""

@@ -6,7 +6,7 @@ from pathlib import Path
 from sweep.backends.registry import install_advice
 from sweep.config import Settings
 from sweep.errors import printable
-from sweep.plan import Plan, likely_contenders, work_s
+from sweep.plan import Plan, by_dtype, count_cases, likely_contenders, work_s
 from sweep.problem import Contender, Problem, shape_text
 from sweep.report.text import console, count, duration, table, variant
 
@@ -22,7 +22,7 @@ def print_plan(settings: Settings, plan: Plan) -> None:
     listing = table(["routine", "model", "layer", "shape"], ["calls", "GFLOP", "MB"], out.width)
     for p, usage in itertools.islice(plan.items(), SHOWN):
         listing.add_row(
-            variant(p.op, p.dtype, p.act_dtype, p.out_dtype, p.layout, p.bias, p.pdl),
+            variant(p._asdict()),
             printable(usage.model or ""),
             printable(usage.label),
             shape_text(p.op, p.batch, p.m, p.n, p.k),
@@ -36,10 +36,11 @@ def print_plan(settings: Settings, plan: Plan) -> None:
 
     names = ", ".join(printable(backend) + " (tuned)" * tuned for backend, tuned in rivals)
     workers, limit = keys.cluster.workers or 1, settings.job_on(device).max_call_s
-    seconds = 6 + sum(_seconds(problem, rivals, device, limit) for problem in plan) / workers
+    fields = by_dtype(settings, rivals)
+    seconds = 6 + sum(_seconds(problem, fields[problem.dtype], device, limit) for problem in plan) / workers
     hardware = count(workers, "H100") if device == "cuda" else count(workers, "small CPU worker")
-    cases = count(len(plan) * len(rivals), "case")
-    out.print(f"\n{count(len(plan), 'problem')} × {count(len(rivals), 'contender')} = {cases}")
+    cases, some = count(count_cases(plan, fields), "case"), "up to " * any(each != rivals for each in fields.values())
+    out.print(f"\n{count(len(plan), 'problem')} × {some}{count(len(rivals), 'contender')} = {cases}")
     out.print(f"Contenders on {device}: {names}")
     racing = {backend for backend, _ in rivals}
     if absent := [spec for spec in settings.backends_on(device) if spec.name not in racing]:

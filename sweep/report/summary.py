@@ -16,10 +16,9 @@ from sweep.errors import printable
 from sweep.outcome import FAILED
 from sweep.problem import shape_text
 from sweep.report import rank
-from sweep.report.text import console, count, figure, table, variant
+from sweep.report.text import VARIANT, console, count, figure, table, variant
 from sweep.store.read import read_results, results_file
 
-VARIANT = ["op", "dtype", "act_dtype", "out_dtype", "layout", "bias", "pdl"]
 SHAPE = ["op", "batch", "m", "n", "k"]
 DETAILS = ["model", "tp", "label", "autotune", "reason", "tflops", "gbps", "roofline"]
 NOTES = ["gpu_shared", "throttle", "remembered"]
@@ -76,7 +75,7 @@ def _print_shapes(out: Console, rows: pa.Table, standings: list[rank.Standing], 
         parts = (
             row["device"],
             model,
-            variant(*(row[name] for name in VARIANT)),
+            variant(row),
             f"{row['timer']} timer, {row['cache']} cache" + ", sustained load" * (row["load"] == "sustained"),
         )
         groups[" · ".join(filter(None, parts))].append((row, standing))
@@ -162,7 +161,7 @@ def _print_failures(out: Console, rows: pa.Table, most: int | None) -> None:
     several_devices = len(rows["device"].unique()) > 1
     places = collections.defaultdict(list)
     for row in failures.slice(0, most).to_pylist():
-        place = [variant(*(row[name] for name in VARIANT)), shape_text(*(row[name] for name in SHAPE))]
+        place = [variant(row), shape_text(*(row[name] for name in SHAPE))]
         contender = row["backend"] + " (tuned)" * row["autotune"] + f" on {row['device']}" * several_devices
         places[contender, row["status"], row["reason"]].append(" ".join(place))
     for (contender, status, reason), where in places.items():

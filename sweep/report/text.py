@@ -3,10 +3,15 @@
 import math
 import os
 import sys
+from collections.abc import Mapping
+from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
+
+OPTIONS = ["bias", "pdl", "preshuffle", "fast_accum", "quantize_act"]
+VARIANT = ["op", "dtype", "act_dtype", "out_dtype", "layout", *OPTIONS]
 
 
 def console(stderr: bool = False) -> Console:
@@ -46,9 +51,9 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def variant(op: str, dtype: str, act_dtype: str, out_dtype: str, layout: str, bias: bool, pdl: bool) -> str:
+def variant(row: Mapping[str, Any]) -> str:
     """Everything about a problem but its sizes."""
+    dtype, act_dtype, out_dtype = row["dtype"], row["act_dtype"], row["out_dtype"]
     types = dtype if act_dtype == dtype else f"{act_dtype}×{dtype}"
-    return " ".join(
-        [op, types if out_dtype == dtype else f"{types}→{out_dtype}", layout, *["+bias"] * bias, *["+pdl"] * pdl]
-    )
+    options = (f"+{name}" for name in OPTIONS if row[name])
+    return " ".join([row["op"], types if out_dtype == dtype else f"{types}→{out_dtype}", row["layout"], *options])

@@ -11,8 +11,8 @@ from rich.text import Text
 
 from sweep.errors import printable, unknown
 from sweep.problem import shape_text
-from sweep.report.summary import SHAPE, VARIANT, short_names
-from sweep.report.text import console, figure, table, variant
+from sweep.report.summary import SHAPE, short_names
+from sweep.report.text import VARIANT, console, figure, table, variant
 from sweep.shapes.mnk import read_mnk
 from sweep.store.read import read_results, results_file, scan
 
@@ -30,7 +30,7 @@ def print_trials(run: Path, shape: str) -> None:
     for name, path in (("trials", results.with_name("trials.parquet")), ("results", results)):
         for piece in scan(path, name, COLUMNS):
             for row in piece.filter(wanted).to_pylist():
-                title = f"{row['device']} · {variant(*(row[key] for key in VARIANT))} · {shape}"
+                title = f"{row['device']} · {variant(row)} · {shape}"
                 races[title][row["backend"], row["config"]] = row | {"final": name == "results"}
     if not races:
         sizes = read_results(run, SHAPE).group_by(SHAPE).aggregate([]).slice(0, 10_000).to_pylist()

@@ -1,6 +1,7 @@
 """Which of a plan's cases still have to run."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 
 import pyarrow.compute as pc
@@ -18,15 +19,15 @@ COLUMNS = ["device", "problem_id", "backend", "autotune", "status", "versions", 
 def missing_tasks(
     results: Path,
     plan: dict[Problem, Usage],
-    contenders: tuple[Contender, ...],
+    contenders: Mapping[str, tuple[Contender, ...]],
     worker: WorkerInfo,
     method: Method,
     retry_failed: bool = False,
     rerun_stale: bool = False,
 ) -> list[Task]:
-    """For one device model. Raises if a stored row would be reused although it was measured differently."""
+    """For one device model; `contenders` is by dtype. Raises if a row would be reused though measured differently."""
     again = {"skipped", *(FAILED if retry_failed else ())}  # a skip costs nothing, and its limit may have been raised
-    done: dict[Contender, set[str]] = {contender: set() for contender in contenders}
+    done: dict[Contender, set[str]] = {contender: set() for some in contenders.values() for contender in some}
     stale: dict[str, tuple[str, ...]] = {}
     current_method = method_text(method)
     for piece in scan(results, "results", COLUMNS):
@@ -53,7 +54,7 @@ def missing_tasks(
                 f"{results.parent} holds rows of {backend} that were measured differently: {', '.join(changes)}. "
                 "Choose another out to keep them, or add rerun_stale=true to replace them."
             )
-        if missing := tuple(contender for contender in contenders if problem_id not in done[contender]):
+        if missing := tuple(each for each in contenders[problem.dtype] if problem_id not in done[each]):
             tasks.append(Task(problem, usage, missing))
     return tasks
 

@@ -33,6 +33,7 @@ def to_rows(task: Task, outcome: Outcome, worker: WorkerInfo, method: Method) ->
         problem_id=problem_id,
         measured_at=time.time_ns() // 1000,
         peak_tflops=outcome.peak_tflops,
+        quant_error=outcome.quant_error,
         peak_gbps=worker.peak_gbps,
         gpu_shared=outcome.gpu_shared,
         device=worker.device,

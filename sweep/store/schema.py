@@ -16,7 +16,7 @@ def _schema(*groups: tuple[str, pa.DataType]) -> pa.Schema:
 _CASE = (
     ("case_id problem_id routine op dtype act_dtype out_dtype layout", pa.string()),
     ("batch m n k", pa.int64()),
-    ("bias pdl", pa.bool_()),
+    ("bias pdl preshuffle fast_accum quantize_act", pa.bool_()),
     ("model label", pa.string()),
     ("calls tokens tp", pa.int64()),
     ("backend", pa.string()),
@@ -29,7 +29,7 @@ RESULTS = _schema(
     *_CASE,
     ("time_us time_lo_us time_hi_us host_us", pa.float64()),
     ("samples_us", pa.list_(pa.float64())),
-    ("tflops gbps roofline peak_tflops peak_gbps error_ratio", pa.float64()),
+    ("tflops gbps roofline peak_tflops peak_gbps error_ratio quant_error", pa.float64()),
     ("timer cache load throttle", pa.string()),
     ("sm_clock_mhz", pa.int64()),
     ("gpu_shared", pa.bool_()),

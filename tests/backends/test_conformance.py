@@ -8,6 +8,7 @@ import pytest
 
 from sweep.backends.load import load
 from sweep.backends.registry import BUILT_IN
+from sweep.formats import FP4, FP8
 from sweep.problem import Contender
 from tests.helpers import opened, problem, race, untuned
 
@@ -31,7 +32,22 @@ CASES = {
     "fp16 output": problem(24, 256, 512, out="fp16"),
     "fp32 output": problem(24, 256, 512, out="fp32"),
     "fp32 output and bias": problem(24, 256, 512, out="fp32", bias=True),
+    **{name: problem(24, 256, 512, name) for name in FP8 + FP4},
+    "fp8, batch": problem(24, 128, 256, "fp8", batch=3),
+    "fp8, fast": problem(24, 128, 4096, "fp8", batch=3, fast_accum=True),
+    "fp8, long sum": problem(24, 128, 4096, "fp8", out="fp16"),
+    "fp8_row, bias": problem(200, 336, 528, "fp8_row", bias=True),
+    "fp8_block, five blocks": problem(24, 256, 640, "fp8_block"),
+    "fp8_block, ragged": problem(33, 67, 192, "fp8_block"),
+    "fp8_block, one token": problem(1, 256, 512, "fp8_block"),
+    "fp8_block, quantising": problem(5, 256, 512, "fp8_block", quantize_act=True),
+    "mxfp4, ragged": problem(33, 72, 192, "mxfp4", bias=True),
+    "mxfp4, as stored": problem(24, 256, 512, "mxfp4", preshuffle=False),
+    "nvfp4, fp16 and pdl": problem(8, 256, 640, "nvfp4", act="fp16", pdl=True),
+    "nvfp4, both": problem(24, 256, 512, "nvfp4", act="nvfp4", quantize_act=True),
+    "fp4 output": problem(24, 67, 64, "fp4", out="fp4"),
 }
+PLAINEST = {"decode": "fp4", "humming": "mxfp4", "flashinfer_blockscale": "fp8_block"}
 SPECS = [
     pytest.param(spec, device, id=f"{spec.name}-{device}", marks=[pytest.mark.gpu] * (device == "cuda"))
     for spec in BUILT_IN
@@ -51,7 +67,9 @@ def test_right_and_captured_or_refused(spec, device, case):
     result = untuned(race(opened(device), CASES[case], it=loaded(spec)))["it"]
     if result.status == "unsupported":
         # The plainest case is refused only for what the machine lacks.
-        assert case != "nt" or re.search("sm_|on this CPU|needs (nvcc|cuTile)", result.verdict.reason)
+        assert case != PLAINEST.get(spec.name, "nt") or re.search(
+            "sm_|on this CPU|needs (nvcc|cuTile)", result.verdict.reason
+        )
         pytest.skip(result.verdict.reason)
     assert result.verdict is None
     assert result.timer == ("graph" if device == "cuda" else "wall")

@@ -9,12 +9,16 @@ PROBLEMS = [
     problem(1, 4096, 4096, batch=1),
     problem(12, 128, 4096, batch=3, bias=True),
     problem(264, 512, 1024, "fp16", "fp32", "tn"),
+    problem(5, 512, 1024, "fp8_block"),
+    problem(200, 512, 1024, "mxfp4", batch=2),
 ]
 GRID = [{"stages": 2}]
 AHEAD = f"from sweep.backends.triton_ahead import *; build_ahead({PROBLEMS}, {GRID}, False, {CARD})"
 ON_REAL_OPERANDS = f"""
 import triton
 from sweep.backends.triton_ahead import *
+from sweep.kernels import KernelConfig, launch, preshuffle
+from sweep.kernels.scaled import launch as scaled
 from sweep.measure.operands import Workspace
 from tests.helpers import opened
 
@@ -22,8 +26,13 @@ triton.runtime.driver.set_active(NoGpu(90))
 hits = []
 triton.knobs.compilation.listener = lambda cache_hit, **_: hits.append(cache_hit)
 for each in {PROBLEMS}:
-    operands = Workspace(each, opened("cpu"), 2, 0).operands[1]
-    build(each, [configs_for(each, operands, {CARD})[0] | {GRID[0]}], operands, {CARD}, ThreadPoolExecutor(2))
+    a, b, bias, out = Workspace(each, opened("cpu"), 2, 0).operands[1]
+    config = KernelConfig(**configs_for(each, {CARD})[0] | {GRID[0]})
+    if each.quantized:
+        a, b = scaled.side_of(a), scaled.side_of(preshuffle(b) if each.preshuffle else b)
+    plan = (scaled if each.quantized else launch).schedule(a, b, bias, out, False, False, config, {CARD})
+    for step in plan.launches:
+        step.compile(plan.tensors(a, b, bias, out))
 print(*hits)
 """
 

@@ -18,10 +18,10 @@ from tests.helpers import environment
 H100 = Card(90, 132, 227 << 10)
 
 
-def in_own_process(argument, **changes):
+def in_own_process(*arguments, **changes):
     script = Path(__file__).with_name("without_gpu.py")
     done = subprocess.run(
-        [sys.executable, script, argument], env=environment(**changes), capture_output=True, text=True
+        [sys.executable, script, *arguments], env=environment(**changes), capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr[-3000:]
     return int(done.stdout)
@@ -30,17 +30,23 @@ def in_own_process(argument, **changes):
 @pytest.mark.skipif(
     triton.__version__ < "3.7" and numpy.__version__ >= "2.4", reason="this Triton's interpreter needs an older NumPy"
 )
-def test_every_kernel_is_exact_in_the_interpreter():
-    assert in_own_process("interpret", TRITON_INTERPRET="1") == 69
+@pytest.mark.parametrize(("kernels", "count"), [("interpret", 69), ("interpret_scaled", 12)])
+def test_every_kernel_is_right_in_the_interpreter(kernels, count):
+    assert in_own_process(kernels, TRITON_INTERPRET="1") == count
 
 
 @pytest.mark.parametrize("arch", ["80", "89", "90", "100"])
 def test_default_configs_compile_and_fit(arch):
-    assert in_own_process(arch) == 30
+    assert in_own_process("build", arch) == 30
+
+
+@pytest.mark.parametrize(("arch", "count"), [("80", 3), ("89", 6), ("90", 24), ("100", 6)])
+def test_default_configs_for_quantised_weights_compile_and_fit(arch, count):
+    assert in_own_process("build_scaled", arch) == count
 
 
 def test_every_wide_tile_compiles_and_fits():
-    assert in_own_process("wide") > 20
+    assert in_own_process("build_wide") > 20
 
 
 @given(divisor=st.integers(1, 2**31 - 1) | st.integers(0, 30).map(lambda bit: 1 << bit), x=st.integers(0, 2**31 - 1))

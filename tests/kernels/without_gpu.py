@@ -7,11 +7,15 @@ import sys
 import torch
 import triton
 
-from sweep.backends.triton_ahead import NoGpu, placeholders
-from sweep.kernels import KernelConfig, matmul
+from sweep.backends.triton_ahead import NoGpu
+from sweep.backends.triton_products import placeholders, product_of
+from sweep.formats import FP4, FP8
+from sweep.formats.codec import allocator, assemble, pack_e2m1
+from sweep.kernels import KernelConfig, matmul, quantize, scaled_matmul
 from sweep.kernels.choose import WIDE_TILES, ranked_tiles
 from sweep.kernels.config import Card
-from sweep.kernels.launch import describe, schedule
+from sweep.kernels.launch import describe
+from sweep.kernels.scaled.elements import quantize_into
 from tests.helpers import problem
 
 CARDS = {
@@ -67,9 +71,42 @@ def interpret():
     return checked
 
 
+def interpret_scaled():
+    """The portable kernel, and the packing of FP4. The interpreter rounds to e4m3 wrongly, and has no bf16."""
+    chance, checked = random.Random(0), 0
+    torch.manual_seed(0)
+    for name, split in itertools.product(FP8 + FP4, (1, 2)):
+        batch, m, n, k = chance.choice([(), (2,)]), chance.randint(1, 40), chance.randint(100, 150), 257 * split
+        a, b, bias = torch.randn(*batch, m, k).half(), torch.randn(*batch, k, n), torch.randn(n)
+        a = quantize(a, name) if name in FP8 else a
+        b = quantize(b * 2.0 ** torch.randint(-4, 4, (k, 1)), name, weight=True)
+        expected = (a.decode() if name in FP8 else a).double() @ b.decode().double() + bias
+        out, config = torch.full(expected.shape, torch.nan), KernelConfig("portable", 16, 64, 128, 4, 3, split)
+        scaled_matmul(a, b, bias, out=out, config=config)
+        torch.testing.assert_close(out, expected.float(), rtol=1e-4, atol=1e-3)
+        packed = scaled_matmul(a, b, bias, out=torch.empty_like(pack_e2m1(out)), config=config)
+        assert torch.equal(packed, pack_e2m1(out)), name
+        checked += 1
+    x = torch.randn(3, 1100) * 2.0 ** torch.randint(-20, 20, (3, 1))
+    got = quantize_into(x, assemble("mxfp4", (3, 1100), False, False, allocator("cpu")))
+    assert torch.equal(got.decode(), quantize(x, "mxfp4").decode())
+    return checked
+
+
+def build_scaled(arch):
+    triton.runtime.driver.set_active(NoGpu(arch))
+    card, checked = CARDS[arch], 0
+    options = itertools.cycle([{}, {"bias": True, "out": "fp32"}, {"batch": 2}, {"fast_accum": True}, {"out": "fp16"}])
+    sizes = [(4, 4096, 4096), (64, 4096, 4096), (2048, 4096, 2048)] * (arch == 90) + [(33, 517, 129)]
+    for size, name in itertools.product(sizes, FP4 + FP8 * (arch >= 89)):
+        check_compiles(problem(*size, name, pdl=arch >= 90 and checked % 2 == 0, **next(options)), None, card)
+        checked += 1
+    return checked
+
+
 def check_compiles(what, config, card):
-    operands = placeholders(what)
-    plan = schedule(*operands, what.dtype == "tf32", what.pdl, config, card)
+    product = product_of(what, card)
+    plan, operands = product.schedule(config), product.operands
     for launch in plan.launches:
         assert launch.compile(plan.tensors(*operands)).metadata.shared <= card.shared_bytes, (what, config)
 
@@ -100,4 +137,4 @@ def build_wide():
 
 
 if __name__ == "__main__":
-    print({"interpret": interpret, "wide": build_wide}.get(sys.argv[1], lambda: build(int(sys.argv[1])))())
+    print(globals()[sys.argv[1]](*map(int, sys.argv[2:])))

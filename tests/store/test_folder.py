@@ -103,7 +103,8 @@ def missing(tmp_path):
 
     def ask(worker=None, method=QUICK, **options):
         plan = {problem(m): USAGE for m in (1, 2)}
-        tasks = missing_tasks(folder.results, plan, (TORCH, TRITON), worker or worker_info(), method, **options)
+        rivals = {"bf16": (TORCH, TRITON)}
+        tasks = missing_tasks(folder.results, plan, rivals, worker or worker_info(), method, **options)
         return {task.problem.m: task.contenders for task in tasks}
 
     return ask

@@ -1,0 +1,76 @@
+"""A problem as our kernels will see it, worked out on operands that have types and strides but no memory."""
+
+import functools
+
+import torch
+
+from sweep.backends.protocol import Operand, Operands
+from sweep.formats import FORMATS, FP4, torch_dtype
+from sweep.formats.codec import allocator, assemble
+from sweep.kernels import choose, launch
+from sweep.kernels.config import Card, KernelConfig
+from sweep.kernels.scaled import choose as scaled_choose
+from sweep.kernels.scaled import config as scaled_config
+from sweep.kernels.scaled import launch as scaled_launch
+from sweep.kernels.scaled.shuffle import empty_shuffled
+from sweep.problem import Problem
+
+
+def placeholders(problem: Problem) -> Operands:
+    batch, make = [problem.batch] * (problem.op == "bmm"), allocator("meta")
+
+    def matrix(dtype: str, rows: int, columns: int, letter: str, weight: bool = False) -> Operand:
+        if FORMATS[dtype].quantized:
+            return assemble(dtype, (*batch, rows, columns), weight, letter == "t", make)
+        return make("", (*batch, rows, columns), torch_dtype(dtype), letter == "t")
+
+    # FP4 activations are widened before the product, and an FP4 result is packed after it.
+    widened, result = problem.act_dtype in FP4, FORMATS[problem.out_dtype].result
+    return Operands(
+        matrix("bf16" if widened else problem.act_dtype, problem.m, problem.k, "n" if widened else problem.layout[0]),
+        matrix(problem.dtype, problem.k, problem.n, problem.layout[1], weight=True),
+        make("", (problem.n,), torch_dtype(result), False) if problem.bias else None,
+        matrix("fp32" if problem.out_dtype in FP4 else result, problem.m, problem.n, "n"),
+    )
+
+
+class Dense:
+    def __init__(self, problem: Problem, card: Card) -> None:
+        self.operands, self._card, self._options = placeholders(problem), card, (problem.dtype == "tf32", problem.pdl)
+        self._gemm = launch.describe(self.operands.a, self.operands.b, self.operands.out, *self._options)
+
+    def candidates(self) -> list[KernelConfig]:
+        return choose.candidates(self._gemm, self._card)
+
+    def broken_rule(self, config: KernelConfig) -> str | None:
+        return config.broken_rule(self._gemm, self._card)
+
+    def schedule(self, config: KernelConfig | None) -> launch.Schedule:
+        return launch.schedule(*self.operands, *self._options, config, self._card)
+
+
+class Scaled:
+    def __init__(self, problem: Problem, card: Card) -> None:
+        a, b, bias, out = placeholders(problem)
+        left, pdl = scaled_launch.side_of(a), problem.pdl
+        if problem.act_dtype in FP4:
+            factor = out.new_empty(1, dtype=torch.float32) if FORMATS[problem.act_dtype].tensor_scale else None
+            left, pdl = left._replace(factor=factor), launch.has_pdl(card)
+        if problem.preshuffle and scaled_launch.can_stream(problem.k, b.form.bits, card):
+            b, left = empty_shuffled(b), scaled_launch.with_dense_rows(left)
+        self.operands, self._card = Operands(left, scaled_launch.side_of(b), bias, out), card
+        self.gemm = scaled_launch.describe(left, self.operands.b, out, pdl, problem.fast_accum, card)
+
+    def candidates(self) -> list[KernelConfig]:
+        return scaled_choose.candidates(self.gemm, self._card)
+
+    def broken_rule(self, config: KernelConfig) -> str | None:
+        return scaled_config.broken_rule(config, self.gemm, self._card)
+
+    def schedule(self, config: KernelConfig | None) -> launch.Schedule:
+        return scaled_launch.schedule(*self.operands, self.gemm.pdl, self.gemm.fast_accum, config, self._card)
+
+
+@functools.lru_cache(1)
+def product_of(problem: Problem, card: Card) -> Dense | Scaled:
+    return Scaled(problem, card) if FORMATS[problem.dtype].quantized else Dense(problem, card)

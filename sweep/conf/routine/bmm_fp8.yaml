@@ -1,0 +1,3 @@
+bmm_fp8:
+  op: bmm
+  dtype: fp8

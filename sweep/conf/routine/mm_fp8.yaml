@@ -1,0 +1,3 @@
+mm_fp8:
+  op: mm
+  dtype: fp8

@@ -1,0 +1,3 @@
+mm_fp8_block:
+  op: mm
+  dtype: fp8_block

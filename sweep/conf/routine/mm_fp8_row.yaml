@@ -1,0 +1,3 @@
+mm_fp8_row:
+  op: mm
+  dtype: fp8_row

@@ -1,0 +1,3 @@
+mm_mxfp4:
+  op: mm
+  dtype: mxfp4

@@ -1,0 +1,3 @@
+mm_nvfp4:
+  op: mm
+  dtype: nvfp4

@@ -1,0 +1,122 @@
+"""Reading the ring with many tokens: one or two groups of four warps, each with its own part of the tile.
+
+The groups never wait for each other, so one has the matrix units while the other unpacks FP4 or promotes an FP8 sum.
+A group's part is one or two slabs of 64 rows. With SWAP those are rows of weights, and else of tokens.
+"""
+
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma, warpgroup_mma
+
+from sweep.kernels.hopper import following, store_tile, wait_for
+from sweep.kernels.scaled.ring import Ending, Ring, Tiling, factors, place_of
+from sweep.kernels.scaled.shuffle import unpack
+
+
+@gluon.jit
+def _chunk(slot: gl.tensor, CHUNK: gl.constexpr) -> gl.tensor:
+    ROWS: gl.constexpr = slot.shape[1]
+    return slot.reshape([slot.shape[0] * ROWS, slot.shape[2]]).slice(CHUNK * ROWS, ROWS)
+
+
+@gluon.jit
+def _add_chunk(
+    total: gl.tensor,
+    ring: Ring,
+    stage: gl.tensor,
+    CHUNK: gl.constexpr,
+    SLAB: gl.constexpr,
+    DEPTH: gl.constexpr,
+    SWAP: gl.constexpr,
+    PROMOTE: gl.constexpr,
+) -> gl.tensor:
+    """Without PROMOTE, the product is still running when this returns."""
+    SUMS: gl.constexpr = total.type.layout
+    TOKENS: gl.constexpr = ring.tokens.shape[2]
+    slot = stage * (ring.weights.shape[0] // ring.tokens.shape[0]) + SLAB if SWAP else stage
+    tokens, weights = _chunk(ring.tokens.index(stage), CHUNK), _chunk(ring.weights.index(slot), CHUNK)
+    left, right = (weights, tokens) if SWAP else (tokens.slice(64 * SLAB, 64), weights)
+    if ring.weights.dtype == gl.int32:
+        scale = _chunk(ring.weight_scales.index(slot), CHUNK) if DEPTH else None
+        left = unpack(weights, scale, DEPTH, tokens.dtype).reshape(64, 64)
+        left = gl.convert_layout(left, gl.DotOperandLayout(0, SUMS, 2), assert_trivial=True)
+
+    start = gl.zeros_like(total) if PROMOTE else total
+    running = warpgroup_mma(left, right.permute((1, 0)), start, use_acc=not PROMOTE, is_async=True)
+    if not PROMOTE:
+        total = wait_for((running,), 1)[0]
+    elif DEPTH:
+        ALONG_TOKENS: gl.constexpr = gl.SliceLayout(0 if SWAP else 1, SUMS)
+        scales = ring.token_scales.index(stage).slice(CHUNK * TOKENS, TOKENS)
+        scales = (scales if SWAP else scales.slice(64 * SLAB, 64)).load(ALONG_TOKENS)
+        scales *= ring.weight_scales.index(slot).slice(CHUNK, 1).load(ALONG_TOKENS)
+        total = gl.fma(wait_for((running,), 0)[0], scales.expand_dims(0 if SWAP else 1), total)
+    else:
+        total += wait_for((running,), 0)[0]
+    if PROMOTE:  # nothing is running, but this keeps the next product from starting in other registers
+        total = wait_for((total,), 0)[0]
+    return total
+
+
+@gluon.jit
+def _line(first: gl.tensor, total: gl.tensor, AXIS: gl.constexpr) -> gl.tensor:
+    return (first + gl.arange(0, total.shape[AXIS], gl.SliceLayout(1 - AXIS, total.type.layout))).expand_dims(1 - AXIS)
+
+
+@gluon.jit
+def by_groups(
+    ring: Ring,
+    tiling: Tiling,
+    ending: Ending,
+    GROUP: gl.constexpr,
+    GROUPS: gl.constexpr,
+    DEPTH: gl.constexpr,
+    SWAP: gl.constexpr,
+    PROMOTE: gl.constexpr,
+) -> None:
+    STAGES: gl.constexpr = ring.tokens.shape[0]
+    CHUNKS: gl.constexpr = ring.tokens.shape[1]
+    SLABS: gl.constexpr = (ring.weights.shape[0] // STAGES if SWAP else ring.tokens.shape[2] // 64) // GROUPS
+    WIDTH: gl.constexpr = ring.tokens.shape[2] if SWAP else ring.weights.shape[2]
+    SUMS: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, WIDTH, ring.tokens.shape[3] // 4])
+    stage, phase = gl.to_tensor(0), gl.to_tensor(0)
+    for index in range(gl.program_id(0), tiling.tiles, gl.num_programs(0)):
+        entry, plane, row, column = place_of(index, ring, tiling)
+        i, j = (column, row) if SWAP else (row, column)
+        i += 64 * SLABS * GROUP
+        totals: gl.tuple = ()
+        early: gl.tuple = ()  # the slabs' own rows' factors, so that the end does not wait for them
+        for slab in gl.static_range(SLABS):
+            totals += (gl.zeros([64, WIDTH], gl.float32, SUMS),)
+            own = _line(i + 64 * slab, totals[slab], 0)
+            if SWAP:
+                early += (factors(ending.b_factor, ending.b_factor_strides, entry, own, tiling.n),)
+            else:
+                early += (factors(ending.a_factor, ending.a_factor_strides, entry, own, tiling.m),)
+
+        for _ in range(tiling.steps):
+            mbarrier.wait(ring.filled.index(stage), phase)
+            for chunk in gl.static_range(CHUNKS):
+                added: gl.tuple = ()
+                for slab in gl.static_range(SLABS):
+                    if PROMOTE and SLABS * WIDTH > 128 and chunk + slab > 0:
+                        # Passed at once; but its branch keeps the assembler from overlapping two sums, and spilling.
+                        mbarrier.wait(ring.filled.index(stage), phase)
+                    added += (_add_chunk(totals[slab], ring, stage, chunk, GROUP * SLABS + slab, DEPTH, SWAP, PROMOTE),)
+                totals = added
+            if not PROMOTE:
+                totals = wait_for(totals, 0)
+            mbarrier.arrive(ring.drained.index(stage))
+            stage, phase = following(stage, phase, STAGES)
+
+        for slab in gl.static_range(SLABS):
+            total = totals[slab] * early[slab]
+            own, other = _line(i + 64 * slab, total, 0), _line(j, total, 1)
+            if SWAP:
+                total *= factors(ending.a_factor, ending.a_factor_strides, entry, other, tiling.m)
+            else:
+                total *= factors(ending.b_factor, ending.b_factor_strides, entry, other, tiling.n)
+            if ending.bias is not None:
+                total += factors(ending.bias, (0, 1), entry, own if SWAP else other, tiling.n)
+            store_tile(ending.c, total, plane, i + 64 * slab, j, SWAP)
+    tma.store_wait(0)
