@@ -1,3 +1,4 @@
+import re
 import sys
 
 import pytest
@@ -6,7 +7,7 @@ import yaml
 from sweep.backends.registry import BUILT_IN
 from sweep.cli import main
 from sweep.config import CONF
-from tests.helpers import sweep
+from tests.helpers import rows, sweep
 
 
 @pytest.fixture
@@ -60,6 +61,8 @@ def cli(tmp_path, monkeypatch, capsys):
         ("backend=./nope.py:f", "There is no file"),
         ("backend=mine.py", "must be written FILE.py:NAME"),
         ("backend=no_such_package.x:f", "there is no module"),
+        ("routine=mm_fp4 dtype=fp8", "contradicts routine mm_fp4"),
+        ("out_dtype=mxfp4", "Did you mean 'fp4'?"),
         ("timeout_s=0", "timeout_s must be above 0"),
         ("cluster.workers=x", "cluster.workers: Value 'x'"),
         ("cluster.address=nowhere", "auto or the head's HOST:PORT"),
@@ -116,6 +119,18 @@ def test_backends_lists_what_is_here_and_how_to_get_the_rest(cli):
     lines = {line.split()[0]: line for line in out.splitlines()}
     assert (status, "nt nn tn tt" in lines["torch"]) == (0, True)
     assert all(("pip install" in lines[spec.name]) != spec.installed for spec in BUILT_IN)
+
+
+def test_formats_are_measured_and_compared_with_bf16(tmp_path):
+    done = sweep("dtype=[bf16,fp8_block,nvfp4]", "mnk=5x130x192", "device=cpu", "out=run", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    found = {(row["dtype"], row["backend"]): row for row in rows(tmp_path / "run")}
+    assert [key for key, row in sorted(found.items()) if key[1] == "decode" and row["status"] == "ok"] == [
+        ("fp8_block", "decode"),
+        ("nvfp4", "decode"),
+    ]
+    assert found.keys().isdisjoint({("bf16", "decode"), ("nvfp4", "onednn")})
+    assert re.search(r"Speed-up over bf16.*bf16×nvfp4→bf16 nt \+preshuffle +9\.\d\d% +[\d.]+×", done.stdout, re.S)
 
 
 def test_multirun_plans_a_sweep_for_each_value(cli):

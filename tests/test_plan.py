@@ -32,6 +32,21 @@ def test_llama8b_has_the_published_shapes():
     }
 
 
+def test_quantised_presets_and_their_options():
+    def kinds(*overrides):
+        return [(*p[1:4], *p[-3:]) for p in make_plan(settings("mnk=8x8x8", *overrides))]
+
+    assert kinds("routine=[mm_mxfp4,bmm_fp8]") == [("mxfp4", "bf16", "bf16", 1, 0, 0), ("fp8", "fp8", "bf16", 1, 0, 0)]
+    assert kinds("routine=mm_fp4", "dtype=nvfp4", "out_dtype=fp4") == [("nvfp4", "nvfp4", "fp4", 1, 0, 0)]
+    options = "preshuffle=[false,true]", "fast_accum=[false,true]", "quantize_act=[false,true]"
+    assert [len(kinds(f"dtype={name}", *options)) for name in ("bf16", "mxfp4", "fp8_block")] == [1, 4, 8]
+
+
+def test_rates_count_packed_bytes_scales_and_batch():
+    assert problem(3, 256, 640, "fp8_block", batch=2).bytes == 2 * (3 * 660 + 256 * 640 + 2 * 5 * 4 + 3 * 256 * 2)
+    assert problem(3, 7, 33, "nvfp4", "fp4", act="fp4", quantize_act=True).bytes == 3 * 66 + 7 * 20 + 4 + 3 * 4
+
+
 def test_the_projections_hold_each_models_parameters():
     # In billions, with the embedding once more unless it is tied to lm_head.
     for model, tied, published in [("1b", 1, 1.24), ("8b", 0, 8.03), ("70b", 0, 70.55), ("405b", 0, 405.85)]:

@@ -54,7 +54,7 @@ class Arena:
     def __init__(self, problem: Problem, device: Device, blame: Blame, method: Method, watchful: bool = False) -> None:
         self._problem, self._device, self._blame = problem, device, blame
         self._method, self._watchful = method, watchful
-        self._arithmetic_s = problem.flops / device.peak_flops(problem.math_dtype)
+        self._arithmetic_s = problem.flops / device.peak_for(problem)
         self._probe = Workspace(problem, device, 1, method.seed, exact=True)
         self.workspace = Workspace(problem, device, copies_needed(problem, device, method), method.seed)
         self._references = {space: Reference(space, device.chunk) for space in (self._probe, self.workspace)}

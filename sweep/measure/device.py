@@ -91,8 +91,8 @@ class Device(ABC):
 
     def peak_flops(self, dtype: str) -> float:
         """The best rate of a square product, grown until it takes long enough to time."""
-        if FORMATS[dtype].quantized:  # taken to be twice as fast on a GPU; a CPU decodes it to fp32
-            return 2 * self.peak_flops("bf16") if self.torch.type == "cuda" else self.peak_flops("fp32")
+        if FORMATS[dtype].quantized:
+            return 2 * self.peak_flops("bf16")
         if dtype not in self._rates:
             impose_contract(dtype)
             for size in (128, 256, 512, 1024, 2048, 4096, 8192):
@@ -103,8 +103,11 @@ class Device(ABC):
             self._rates[dtype] = 2 * size**3 / seconds
         return self._rates[dtype]
 
+    def peak_for(self, problem: Problem) -> float:
+        return self.peak_flops(problem.math_dtype)
+
     def floor_s(self, problem: Problem) -> float:
-        return max(problem.flops / self.peak_flops(problem.math_dtype), problem.bytes / self.bandwidth)
+        return max(problem.flops / self.peak_for(problem), problem.bytes / self.bandwidth)
 
     def slowest_step_s(self, problem: Problem) -> float:
         """What `max_call_s` is held against."""
@@ -237,6 +240,9 @@ class Cpu(Device):
 
     def synchronize(self) -> None:
         pass
+
+    def peak_for(self, problem: Problem) -> float:
+        return self.peak_flops("fp32" if problem.quantized else problem.dtype)  # it decodes to fp32
 
     def slowest_step_s(self, problem: Problem) -> float:
         # With bf16 units, the fp64 reference takes several times as long as the product itself.

@@ -107,7 +107,7 @@ class Race:
         field = [entry for team in teams.values() for entry in team.finalists]
         timed = dict(zip(field, self._final_rounds(field, arena), strict=True))
         outcome = Outcome({}, ran=True, gpu_shared=self._device.shared())
-        outcome.peak_tflops = self._device.peak_flops(self._problem.math_dtype) / 1e12
+        outcome.peak_tflops = self._device.peak_for(self._problem) / 1e12
         outcome.quant_error = quantization_error(self._problem.dtype, self._problem.act_dtype)
         arena.recheck(field)
         if any(team.winner and arena.failed(team.winner) for team in teams.values()):

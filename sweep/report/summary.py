@@ -15,14 +15,14 @@ from rich.text import Text
 from sweep.errors import printable
 from sweep.outcome import FAILED
 from sweep.problem import shape_text
-from sweep.report import rank
-from sweep.report.text import VARIANT, console, count, figure, table, variant
+from sweep.report import formats, rank
+from sweep.report.text import VARIANT, console, count, figure, ratio, table, variant
 from sweep.store.read import read_results, results_file
 
 SHAPE = ["op", "batch", "m", "n", "k"]
 DETAILS = ["model", "tp", "label", "autotune", "reason", "tflops", "gbps", "roofline"]
 NOTES = ["gpu_shared", "throttle", "remembered"]
-COLUMNS = list(dict.fromkeys([*rank.COLUMNS, *VARIANT, *SHAPE, *DETAILS, *NOTES]))
+COLUMNS = list(dict.fromkeys([*rank.COLUMNS, *VARIANT, *SHAPE, *DETAILS, *NOTES, *formats.COLUMNS]))
 BASELINE = "torch"
 MOST_SHAPES, MOST_FAILURES = 400, 200
 
@@ -40,6 +40,7 @@ def print_summary(rows: pa.Table, path: Path, everything: bool = False) -> None:
     if hidden := len(standings) - len(shown):
         out.print(f"… and {count(hidden, 'more shape')}: sweep report RUN --all lists them.")
     _print_wins(out, rows, standings)
+    formats.print_formats(out, rows, standings)
     _print_not_run(out, rows, names)
     _print_failures(out, rows, None if everything else MOST_FAILURES)
     _print_notes(out, rows)
@@ -80,12 +81,14 @@ def _print_shapes(out: Console, rows: pa.Table, standings: list[rank.Standing], 
         )
         groups[" · ".join(filter(None, parts))].append((row, standing))
     for title, members in sorted(groups.items()):
-        listing = table(["layer", "shape", "best"], ["µs", "TFLOP/s", "GB/s", "roof", "lead", "/torch"], out.width)
+        present = {name for _, standing in members for name in standing.backends}
+        base = "decode" if BASELINE not in present and "decode" in present else BASELINE
+        listing = table(["layer", "shape", "best"], ["µs", "TFLOP/s", "GB/s", "roof", "lead", f"/{base}"], out.width)
         listing.columns[1].no_wrap = True
         members.sort(key=lambda member: [member[0][name] for name in ("label", "batch", "m", "n", "k")])
         for label, same in itertools.groupby(members, lambda member: member[0]["label"]):
             for index, (row, standing) in enumerate(same):
-                listing.add_row("" if index else printable(label), *_cells(row, standing, names))
+                listing.add_row("" if index else printable(label), *_cells(row, standing, names, base))
         out.print(f"\n{printable(title)}", style="bold")
         out.print(listing)
     if groups:
@@ -93,13 +96,13 @@ def _print_shapes(out: Console, rows: pa.Table, standings: list[rank.Standing], 
         out.print(f"{legend} · /torch: speed-up over torch", style="dim")
 
 
-def _cells(row: dict[str, Any], standing: rank.Standing, names: dict[str, str]) -> list[str | Text]:
+def _cells(row: dict[str, Any], standing: rank.Standing, names: dict[str, str], base: str) -> list[str | Text]:
     fastest, tie = standing.times_us[0], len(standing.top) > 1
     shown = standing.top if len(standing.top) <= 2 else standing.top[:1]
     best = "=".join(names[name] for name in shown) + f" ={len(standing.top) - 1} more" * (shown != standing.top)
     best += "*" * (row["autotune"] and not tie)
-    lead = "tie" if tie else _ratio(standing.times_us[1] / fastest) if len(standing.rows) > 1 else "–"
-    baseline = dict(zip(standing.backends, standing.times_us, strict=True)).get(BASELINE)
+    lead = "tie" if tie else ratio(standing.times_us[1] / fastest) if len(standing.rows) > 1 else "–"
+    baseline = dict(zip(standing.backends, standing.times_us, strict=True)).get(base)
     return [
         shape_text(*(row[name] for name in SHAPE)),
         Text(best, style="yellow" if tie else "cyan" if row["backend"] == BASELINE else "green"),
@@ -108,12 +111,8 @@ def _cells(row: dict[str, Any], standing: rank.Standing, names: dict[str, str]) 
         figure(row["gbps"]),
         f"{row['roofline']:.0%}",
         lead,
-        _ratio(baseline / fastest) if baseline else "–",
+        ratio(baseline / fastest) if baseline else "–",
     ]
-
-
-def _ratio(value: float) -> str:
-    return f"{value:.2f}×" if value < 10 else f"{value:.0f}×"
 
 
 def _print_wins(out: Console, rows: pa.Table, standings: list[rank.Standing]) -> None:
@@ -133,7 +132,7 @@ def _print_wins(out: Console, rows: pa.Table, standings: list[rank.Standing]) ->
     for device, backends in sorted(tallies.items()):
         listing = table(["backend"], ["wins", "ties", "losses", "alone", "/torch, geomean"], out.width)
         for backend, tally in sorted(backends.items(), key=lambda item: -item[1]["wins"]):
-            speedup = _ratio(math.exp(tally["log_speedup"] / tally["compared"])) if tally["compared"] else "–"
+            speedup = ratio(math.exp(tally["log_speedup"] / tally["compared"])) if tally["compared"] else "–"
             listing.add_row(
                 printable(backend), *(f"{tally[key]:,}" for key in ("wins", "ties", "losses", "alone")), speedup
             )

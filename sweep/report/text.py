@@ -37,6 +37,10 @@ def figure(value: float) -> str:
     return f"{value:.{min(3, max(0, 2 - math.floor(math.log10(value))))}f}"
 
 
+def ratio(value: float) -> str:
+    return f"{value:.2f}×" if value < 10 else f"{value:.0f}×"
+
+
 def duration(seconds: float) -> str:
     return (
         f"{seconds:.0f} s"
