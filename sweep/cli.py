@@ -57,6 +57,7 @@ def _subcommand() -> int:
 def _sweep() -> int:
     import hydra
     from hydra.core.config_store import ConfigStore
+    from hydra.core.override_parser.types import Quote, QuotedString
     from hydra.errors import HydraException
     from omegaconf import DictConfig, OmegaConf
     from omegaconf.errors import OmegaConfBaseException
@@ -64,13 +65,18 @@ def _sweep() -> int:
 
     from sweep.config import CONF, read_settings
     from sweep.hydra_errors import explain
-    from sweep.plan import make_plan
+    from sweep.plan import for_plan, make_plan
     from sweep.schema import Schema, key_help
 
+    if listing := sys.argv[1:2] == ["shapes"]:
+        del sys.argv[1]
+        if sys.argv[1:] and "=" not in sys.argv[1] and not sys.argv[1].startswith("-"):
+            sys.argv[1] = "shapes_from=" + QuotedString(sys.argv[1], Quote.single).with_quotes()
     if sys.argv[1:2] and re.fullmatch(r"\w+", sys.argv[1]):
-        raise unknown("command", sys.argv[1], COMMANDS, "A sweep takes KEY=VALUE; see sweep --help.")
-    if any(re.fullmatch(r"shapes=(\[\s*\])?", argument) for argument in sys.argv):
-        raise SweepError("shapes is empty: give it at least one value.")  # Hydra would take it for "not given"
+        raise unknown("command", sys.argv[1], [*COMMANDS, "shapes"], "A sweep takes KEY=VALUE; see sweep --help.")
+    for argument in sys.argv:
+        if empty := re.fullmatch(r"(shapes|routine)=(\[\s*\])?", argument):  # Hydra would take it for "not given"
+            raise SweepError(f"{empty[1]} is empty: give it at least one value.")
     configs: list[DictConfig] = []
 
     # Hydra only composes. With -m, every job's input is therefore checked before the first one starts.
@@ -95,8 +101,15 @@ def _sweep() -> int:
 
     status = 0
     for settings, plan in sweeps:
+        settings = for_plan(settings, plan)
+        for note in settings.notes():
+            print(printable(note), file=sys.stderr)
         # Imported late: --help and a refusal need neither Arrow nor rich.
-        if settings.keys.dry_run:
+        if listing:
+            from sweep.report.shapes import print_shapes
+
+            print_shapes(plan)
+        elif settings.keys.dry_run:
             from sweep.report.dry_run import print_plan
 
             print_plan(settings, plan)

@@ -3,9 +3,10 @@
 import dataclasses
 import math
 import re
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from omegaconf import DictConfig, OmegaConf
 
@@ -13,30 +14,46 @@ from sweep.backends.grid import with_grids
 from sweep.backends.registry import BackendSpec, resolve
 from sweep.backends.user_code import check_helpers_agree
 from sweep.errors import SweepError
-from sweep.formats import FORMATS, OUTPUT_FORMATS, usual_activation
+from sweep.formats import FORMATS, OUTPUT_FORMATS
 from sweep.job import Job, Method
 from sweep.problem import LAYOUTS, OPS, Problem
+from sweep.routing import ROUTINGS
 from sweep.schema import DEFAULT_MAX_CALL_S, DEFAULT_SHAPES, Cluster, Schema, ShapeSet
 from sweep.shapes.mnk import Mnk, read_mnk
+from sweep.shapes.sources import read_source
 from sweep.shapes.transformer import Transformer
-from sweep.values import axis, flag, one_of, size
+from sweep.shapes.workload import Workload
+from sweep.values import axis, flag, one_of, size, sizes
 
 CONF = Path(__file__).parent / "conf"
 
 
+class Chosen(NamedTuple):
+    """A routine with one dtype. What the command leaves out is None."""
+
+    name: str | None
+    op: str | None
+    dtype: str | None
+    same_activation: bool
+
+
 @dataclass(frozen=True)
 class Settings:
-    routines: tuple[tuple[str, str, str, str], ...]  # (name, op, dtype, default act_dtype)
+    """An axis that the command leaves to the shapes' source, or to the default, is empty."""
+
+    routines: tuple[Chosen, ...]
     models: tuple[Transformer, ...]
+    workloads: tuple[Workload, ...]
     written: dict[str, tuple[Mnk, ...]]  # by the name of their set
     tokens: tuple[int, ...]
     tp: tuple[int, ...]
     context: tuple[int, ...]
     batch: tuple[int, ...]
-    act_dtype: tuple[str | None, ...]
-    out_dtype: tuple[str | None, ...]
+    act_dtype: tuple[str, ...]
+    out_dtype: tuple[str, ...]
     layout: tuple[str, ...]
     bias: tuple[bool, ...]
+    routing: tuple[str, ...]
     pdl: tuple[bool, ...]
     preshuffle: tuple[bool, ...]
     fast_accum: tuple[bool, ...]
@@ -47,10 +64,12 @@ class Settings:
     yaml: str
 
     def backends_on(self, device: str) -> tuple[BackendSpec, ...]:
-        dtypes = {dtype for _, _, dtype, _ in self.routines}
-        return tuple(
-            spec for spec in self.backends if spec.named or (device in spec.devices and any(map(spec.races, dtypes)))
-        )
+        return tuple(spec for spec in self.backends if spec.named or device in spec.devices)
+
+    def notes(self) -> list[str]:
+        """On what the files hold that is not swept."""
+        keeps_types = any(routine.dtype is None for routine in self.routines)
+        return [line for workload in self.workloads for line in workload.report(keeps_types)]
 
     def job_on(self, device: str, preview: tuple[Problem, ...] = ()) -> Job:
         keys = self.keys
@@ -63,7 +82,7 @@ class Settings:
 def read_settings(config: DictConfig) -> Settings:
     # Merging into the schema again catches the keys that `+key=value` let in.
     merged = OmegaConf.merge(OmegaConf.structured(Schema), OmegaConf.to_container(config, resolve=True) or {})
-    if not merged.shapes and merged.mnk is None:
+    if not merged.shapes and merged.mnk is None and merged.shapes_from is None:
         merged = OmegaConf.merge(merged, {"shapes": OmegaConf.load(CONF / "shapes" / f"{DEFAULT_SHAPES}.yaml")})
     keys = OmegaConf.to_object(merged)
     assert isinstance(keys, Schema)
@@ -72,18 +91,22 @@ def read_settings(config: DictConfig) -> Settings:
     written = {name: axis(f"{name}.mnk", s.mnk, read_mnk) for name, s in keys.shapes.items() if s.mnk is not None}
     if keys.mnk is not None:
         written["mnk"] = axis("mnk", keys.mnk, read_mnk)
+    workloads = tuple(map(read_source, _optional("shapes_from", keys.shapes_from, lambda _, value: str(value))))
+    models = [_model(name, given) for name, given in keys.shapes.items() if given.mnk is None or given.hidden]
     settings = Settings(
         routines=_routines(keys),
-        models=tuple(_model(name, sizes) for name, sizes in keys.shapes.items() if sizes.mnk is None or sizes.hidden),
+        models=(*models, *(each.model for each in workloads if each.model)),
+        workloads=workloads,
         written=written,
-        tokens=axis("tokens", keys.tokens, size),
-        tp=axis("tp", keys.tp, size),
-        context=axis("context", keys.context, size),
-        batch=axis("batch", keys.batch, size),
-        act_dtype=(None,) if keys.act_dtype is None else axis("act_dtype", keys.act_dtype, one_of(FORMATS)),
-        out_dtype=(None,) if keys.out_dtype is None else axis("out_dtype", keys.out_dtype, one_of(OUTPUT_FORMATS)),
-        layout=axis("layout", keys.layout, one_of(LAYOUTS)),
-        bias=axis("bias", keys.bias, flag),
+        tokens=sizes("tokens", keys.tokens),
+        tp=sizes("tp", keys.tp),
+        context=sizes("context", keys.context),
+        batch=() if keys.batch is None else sizes("batch", keys.batch),
+        act_dtype=_optional("act_dtype", keys.act_dtype, one_of(FORMATS)),
+        out_dtype=_optional("out_dtype", keys.out_dtype, one_of(OUTPUT_FORMATS)),
+        layout=_optional("layout", keys.layout, one_of(LAYOUTS)),
+        bias=_optional("bias", keys.bias, flag),
+        routing=_optional("routing", keys.routing, one_of(ROUTINGS)),
         pdl=axis("pdl", keys.pdl, flag),
         preshuffle=axis("preshuffle", keys.preshuffle, flag),
         fast_accum=axis("fast_accum", keys.fast_accum, flag),
@@ -95,6 +118,10 @@ def read_settings(config: DictConfig) -> Settings:
     )
     _check_combinations(settings)
     return settings
+
+
+def _optional[T: Hashable](key: str, value: Any, read: Callable[[str, Any], T]) -> tuple[T, ...]:
+    return () if value is None else axis(key, value, read)
 
 
 def _check_single_values(keys: Schema) -> None:
@@ -124,36 +151,35 @@ def _check_cluster(cluster: Cluster) -> None:
             raise SweepError(f"cluster.address must be auto or the head's HOST:PORT, not '{cluster.address}'.")
 
 
-def _routines(keys: Schema) -> tuple[tuple[str, str, str, str], ...]:
-    if not keys.routine:
-        raise SweepError("routine is empty: give it at least one value.")
-    asked = None if keys.dtype is None else axis("dtype", keys.dtype, one_of(FORMATS))
-    routines = []
+def _routines(keys: Schema) -> tuple[Chosen, ...]:
+    asked = _optional("dtype", keys.dtype, one_of(FORMATS))
+    routines = [] if keys.routine else [Chosen(None, None, dtype, False) for dtype in asked or (None,)]
     for name, routine in keys.routine.items():
         op = one_of(OPS)("op", routine.op)
-        fixed = routine.dtype and (one_of(FORMATS)("dtype", routine.dtype),)
+        fixed = _optional("dtype", routine.dtype, one_of(FORMATS))
         if fixed and asked and not {*asked} <= {*fixed, *routine.other_dtypes}:
             raise SweepError(
                 f"dtype={','.join(asked)} contradicts routine {name}, which is {routine.dtype}. Use routine={op}."
             )
-        for dtype in asked or fixed or ("bf16",):
-            routines.append((name, op, dtype, dtype if routine.same_activation else usual_activation(dtype)))
+        routines += [Chosen(name, op, dtype, routine.same_activation) for dtype in asked or fixed or (None,)]
     return tuple(routines)
 
 
-def _model(name: str, sizes: ShapeSet) -> Transformer:
-    values: dict[str, Any] = dataclasses.asdict(sizes)
-    del values["mnk"]
-    if sizes.kv_heads is None:
-        values["kv_heads"] = sizes.heads
-    if sizes.head_dim is None and sizes.hidden and sizes.heads and sizes.hidden % sizes.heads == 0:
-        values["head_dim"] = sizes.hidden // sizes.heads
-    if missing := [key for key, value in values.items() if value is None]:
+def _model(name: str, given: ShapeSet) -> Transformer:
+    values: dict[str, Any] = {key: value for key, value in vars(given).items() if value is not None and key != "mnk"}
+    if given.heads:
+        values.setdefault("kv_heads", given.heads)
+        if given.hidden and given.hidden % given.heads == 0:
+            values.setdefault("head_dim", given.hidden // given.heads)
+    if given.experts and given.intermediate:
+        values.setdefault("expert_intermediate", given.intermediate)
+    required = [each.name for each in dataclasses.fields(Transformer) if each.default is each.default_factory][1:]
+    if missing := [key for key in required if key not in values]:
         raise SweepError(f"shape set {name} needs either mnk or a model's sizes; it lacks {', '.join(missing)}.")
-    model = Transformer(name, **{key: size(f"{name}.{key}", value) for key, value in values.items()})
-    if model.heads % model.kv_heads:
-        raise SweepError(f"shape set {name}: kv_heads={model.kv_heads} does not divide heads={model.heads}.")
-    return model
+    for key in values.keys() - {"gated"}:
+        if values[key] or key in required:
+            size(f"{name}.{key}", values[key])
+    return Transformer(name, **values)
 
 
 def _backends(keys: Schema) -> tuple[BackendSpec, ...]:
@@ -170,9 +196,15 @@ def _check_combinations(settings: Settings) -> None:
     for model in settings.models:
         for tp in settings.tp:
             model.check_tp(tp)
-    if all(op == "mm" for _, op, *_ in settings.routines):
-        if settings.batch != (1,):
+    ops = {routine.op for routine in settings.routines}
+    if ops <= {"mm", None}:
+        if max(settings.batch, default=1) > 1 and (settings.models or settings.written):
             raise SweepError(f"batch={max(settings.batch)} needs a bmm routine: mm has no batch.")
         for shape in (shape for shapes in settings.written.values() for shape in shapes):
             if shape.batch not in (None, 1):
                 raise SweepError(f"the shape {'x'.join(map(str, shape))} has a batch, so it needs a bmm routine.")
+    if ops == {"grouped_mm"}:
+        if dense := [model.name for model in settings.models if not model.experts]:
+            raise SweepError(f"{dense[0]} has no experts for grouped_mm. Try shapes=mixtral8x7b, or mnk=ExMxNxK.")
+        if settings.bias == (True,):
+            raise SweepError("grouped_mm takes no bias.")

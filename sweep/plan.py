@@ -1,51 +1,79 @@
 """Axes → problems, with duplicates merged."""
 
+import collections
+import dataclasses
+import functools
 import itertools
 import random
 from collections.abc import Callable, Iterator, Mapping
 
-from sweep.config import Settings
+from sweep.config import Chosen, Settings
 from sweep.errors import SweepError
-from sweep.formats import FORMATS
-from sweep.problem import Contender, Problem, Usage
-from sweep.shapes.transformer import Product
+from sweep.formats import FORMATS, usual_activation
+from sweep.problem import Contender, Event, Problem, Usage
+from sweep.routing import MOST_EXPERTS
+from sweep.shapes.product import Kind, Product
+from sweep.shapes.transformer import Transformer
+from sweep.shapes.workload import joined
+from sweep.values import MAX_SIZE
 
 MAX_CASES = 2_000_000
 MOST_PREVIEWED = 256
 
 Plan = dict[Problem, Usage]
+Found = tuple[str | None, int | None, int | None, str, Product]  # source, tokens, tp, op, product
 
 
 def make_plan(settings: Settings) -> Plan:
     if (cases := _most_cases(settings)) > MAX_CASES:
         raise SweepError(f"the plan has up to {cases:,} cases, and the limit is {MAX_CASES:,}. Split it into several.")
     plan: Plan = {}
-    for routine, op, dtype, usual in settings.routines:
-        for types, options in _variants(settings, dtype, usual):
-            for model, tokens, tp, (label, calls, *sizes) in _products(settings, op):
-                problem = Problem._make((op, *types, *sizes, *options))
-                usage = Usage(routine, model, label, calls, tokens, tp)
+    for routine in settings.routines:
+        variants = functools.cache(functools.partial(_variants, settings, routine))
+        for source, tokens, tp, op, product in itertools.chain(_derived(settings, routine), _given(settings, routine)):
+            label, calls, batch, m, n, k, kind = product
+            if max(batch, m, n, k) > MAX_SIZE or (kind.top_k and batch > MOST_EXPERTS):
+                limits = f"{MAX_SIZE:,} for a size, and {MOST_EXPERTS:,} experts"
+                raise SweepError(f"{label} would be {batch}x{m}x{n}x{k}. The limits are {limits}.")
+            usage = Usage(routine.name if op == routine.op and routine.name else op, source, label, calls, tokens, tp)
+            for types, options in variants(kind):
+                problem = Problem._make((op, *types, batch, m, n, k, *options))
                 plan[problem] = _merge(plan[problem], usage) if problem in plan else usage
+    if not plan:
+        raise SweepError(" ".join(["there is no product to sweep.", *settings.notes()]))
     return plan
 
 
-def _variants(settings: Settings, dtype: str, usual: str) -> Iterator[tuple[tuple[str, ...], tuple[bool, ...]]]:
-    """A problem's fields before its sizes, and after. An option for quantised inputs is off where there is none."""
-    weights = (settings.preshuffle, settings.fast_accum) if FORMATS[dtype].quantized else ((False,), (False,))
-    for act in (each or usual for each in settings.act_dtype):
-        quantize_act = settings.quantize_act if FORMATS[act].quantized else (False,)
-        outs = [each or FORMATS[act].result for each in settings.out_dtype]
-        types = itertools.product([dtype], [act], outs, settings.layout)
-        yield from itertools.product(types, itertools.product(settings.bias, settings.pdl, *weights, quantize_act))
+def for_plan(settings: Settings, plan: Plan) -> Settings:
+    """Without the backends that `auto` or `all` brought in for other formats and operations."""
+    events = _events(plan)
+    racing = (spec for spec in settings.backends if any(spec.races(*event) for event in events))
+    return dataclasses.replace(settings, backends=tuple(racing))
 
 
-def by_dtype(settings: Settings, everyone: tuple[Contender, ...]) -> dict[str, tuple[Contender, ...]]:
-    """Who races on each of the plan's weight formats."""
-    specs = {spec.name: spec for spec in settings.backends}
-    return {
-        dtype: tuple(each for each in everyone if specs[each.backend].races(dtype))
-        for _, _, dtype, _ in settings.routines
-    }
+def _events(plan: Plan) -> set[Event]:
+    return {problem[:2] for problem in plan}
+
+
+def _variants(settings: Settings, routine: Chosen, kind: Kind) -> list[tuple[tuple, tuple]]:
+    """A problem's fields before its sizes, and after: from the command, or else the source, or else the default."""
+    if routine.dtype:
+        kind = kind._replace(dtype=routine.dtype, act_dtype=None, out_dtype=None)
+    elif kind.obstacle:
+        return []
+    dtype, found = kind.dtype or "bf16", list[tuple[tuple, tuple]]()
+    usual = kind.act_dtype or (dtype if routine.same_activation else usual_activation(dtype))
+    # An option is off where there is nothing for it to act on.
+    weights = (settings.preshuffle, settings.fast_accum) if FORMATS[dtype].quantized else ([False], [False])
+    biases = [False] if kind.top_k else settings.bias or [bool(kind.bias)]
+    routings = settings.routing or [kind.routing or "even"] if kind.top_k else [None]
+    for act in settings.act_dtype or [usual]:
+        outs = settings.out_dtype or [kind.out_dtype or FORMATS[act].result]
+        types = itertools.product([dtype], [act], outs, settings.layout or [kind.layout or "nt"])
+        quantize_act = settings.quantize_act if FORMATS[act].quantized else [False]
+        options = itertools.product(biases, settings.pdl, *weights, quantize_act, routings, [kind.top_k])
+        found += itertools.product(types, options)
+    return found
 
 
 def contenders(settings: Settings, tunable: Mapping[str, bool]) -> tuple[Contender, ...]:
@@ -64,8 +92,14 @@ def likely_contenders(settings: Settings, device: str) -> tuple[Contender, ...]:
     return contenders(settings, {spec.name: spec.tunable is not False for spec in present})
 
 
-def count_cases(plan: Plan, rivals: Mapping[str, tuple[Contender, ...]]) -> int:
-    return sum(len(rivals[problem.dtype]) for problem in plan)
+def fields(settings: Settings, plan: Plan, everyone: tuple[Contender, ...]) -> dict[Event, tuple[Contender, ...]]:
+    """Who races in each of the plan's events."""
+    specs = {spec.name: spec for spec in settings.backends}
+    return {event: tuple(each for each in everyone if specs[each.backend].races(*event)) for event in _events(plan)}
+
+
+def count_cases(plan: Plan, rivals: Mapping[Event, tuple[Contender, ...]]) -> int:
+    return sum(len(rivals[problem[:2]]) for problem in plan)
 
 
 def work_s(problem: Problem) -> float:
@@ -91,38 +125,74 @@ def preview(plan: Plan, order: str) -> tuple[Problem, ...]:
 
 
 def _merge(first: Usage, second: Usage) -> Usage:
-    """Two layers of one forward pass add up their calls. Otherwise the first use of a shape names it."""
+    """Two layers of one forward pass, or entries of one file, add up their calls. Otherwise the first use names it."""
     same_pass = first._replace(label="", calls=0) == second._replace(label="", calls=0)
-    if same_pass and second.label not in first.label.split("+"):
-        return first._replace(label=f"{first.label}+{second.label}", calls=first.calls + second.calls)
+    from_file = first.model and first.tokens is None
+    if same_pass and (from_file or second.label not in first.label.split("+")):
+        return first._replace(label=joined(first.label, second.label), calls=first.calls + second.calls)
     return first
 
 
-def _products(settings: Settings, op: str) -> Iterator[tuple[str | None, int | None, int | None, Product]]:
-    """(model, tokens, tp, product)."""
-    batches = settings.batch if op == "bmm" else (1,)
-    for model, tp, batch, tokens in itertools.product(settings.models, settings.tp, batches, settings.tokens):
-        products = model.projections(tokens, tp)
-        if op == "bmm":
-            products += [product for context in settings.context for product in model.attention(tokens, tp, context)]
-        for product in products:
-            yield model.name, tokens, tp, product._replace(batch=product.batch * batch)
+def _forward_pass(settings: Settings, op: str | None, model: Transformer, tokens: int, tp: int) -> list[Product]:
+    """Its experts are grouped, unless the command asks for plain products alone."""
+    if op == "grouped_mm":
+        return model.expert_products(tokens, tp, grouped=True)
+    products = model.projections(tokens, tp)
+    if all(routine.op != "grouped_mm" for routine in settings.routines):
+        products += model.expert_products(tokens, tp, grouped=op is None)
+    if op == "bmm":
+        products += [product for context in settings.context for product in model.attention(tokens, tp, context)]
+    return products
+
+
+def _batches(settings: Settings, op: str | None) -> tuple[int, ...]:
+    return settings.batch if settings.batch and op == "bmm" else (1,)
+
+
+def _op(routine: Chosen, product: Product) -> str:
+    return "grouped_mm" if product.kind.top_k else "bmm" if product.batch > 1 or routine.op == "bmm" else "mm"
+
+
+def _derived(settings: Settings, routine: Chosen) -> Iterator[Found]:
+    for model, tp, batch in itertools.product(settings.models, settings.tp, _batches(settings, routine.op)):
+        for tokens in settings.tokens:
+            for product in _forward_pass(settings, routine.op, model, tokens, tp):
+                yield model.name, tokens, tp, _op(routine, product), product._replace(batch=product.batch * batch)
+
+
+def _given(settings: Settings, routine: Chosen) -> Iterator[Found]:
+    grouped = Kind(top_k=1 if routine.op == "grouped_mm" else None)
     for name, shapes in settings.written.items():
         for given, m, n, k in shapes:
-            if op == "bmm" or given in (None, 1):
-                yield from ((None, None, None, Product(name, 1, b, m, n, k)) for b in ((given,) if given else batches))
+            if routine.op not in ("mm", None) or given in (None, 1):
+                for batch in [given] if given else (settings.batch or [1]) if routine.op not in ("mm", None) else [1]:
+                    product = Product(name, 1, batch, m, n, k, grouped)
+                    yield None, None, None, _op(routine, product), product
+    for workload in settings.workloads:
+        for product in workload.products():
+            if grouped.top_k and not product.kind.top_k:  # a batch becomes experts with as many rows each
+                product = product._replace(m=product.batch * product.m, kind=product.kind._replace(top_k=1))
+            if not settings.batch or product.kind.top_k:
+                yield workload.name, None, None, _op(routine, product), product
+                continue
+            for each in (product._replace(batch=batch) for batch in settings.batch):
+                yield workload.name, None, None, _op(routine, each), each
 
 
 def _most_cases(settings: Settings) -> int:
-    """Counted without expanding anything, so before duplicates merge."""
-    passes = len(settings.models) * len(settings.tp) * len(settings.tokens)
-    written = sum(map(len, settings.written.values()))
-    shapes = {
-        "mm": 5 * passes + written,
-        "bmm": ((5 + 2 * len(settings.context)) * passes + written) * len(settings.batch),
-    }
-    rivals = by_dtype(settings, likely_contenders(settings, "cpu" if settings.keys.device == "cpu" else "cuda"))
-    return sum(
-        shapes[op] * len(list(_variants(settings, dtype, usual))) * len(rivals[dtype])
-        for _, op, dtype, usual in settings.routines
-    )
+    """Counted before duplicates merge, and without expanding the axes of a model."""
+    specs, cases = {spec.name: spec for spec in settings.backends}, 0
+    everyone = likely_contenders(settings, "cpu" if settings.keys.device == "cpu" else "cuda")
+    given = sum(map(len, settings.written.values())) + sum(len(each) for each in settings.workloads)
+    if (shapes := max(given * len(settings.batch), len(settings.models) * len(settings.context))) > MAX_CASES:
+        return shapes
+    for routine in settings.routines:
+        counts = collections.Counter((op, product.kind) for *_, op, product in _given(settings, routine))
+        passes = len(settings.tp) * len(settings.tokens) * len(_batches(settings, routine.op))
+        for model in settings.models:
+            for product in _forward_pass(settings, routine.op, model, 1, 1):
+                counts[_op(routine, product), product.kind] += passes
+        for (op, kind), count in counts.items():
+            variants = _variants(settings, routine, kind)
+            cases += count * sum(specs[each.backend].races(op, types[0]) for types, _ in variants for each in everyone)
+    return cases

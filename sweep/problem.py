@@ -1,14 +1,19 @@
 """What is multiplied, and who competes: C[M,N] = A[M,K] @ B[K,N], with A the activation and B the weight."""
 
 import hashlib
+import itertools
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from sweep.formats import FORMATS, FP4, WIDE
+from sweep.routing import expert_rows
 
-OPS = ("mm", "bmm")
+OPS: tuple[str, ...] = ("mm", "bmm", "grouped_mm")
 # First letter: A is stored M×K (n) or K×M (t). Second letter: B is stored K×N (n) or N×K (t).
 LAYOUTS = ("nt", "nn", "tn", "tt")
+
+
+Event = tuple[str, str]  # a problem's op and dtype, which decide who races on it
 
 
 def digest(text: str | bytes) -> str:
@@ -30,6 +35,9 @@ class Problem(NamedTuple):
     preshuffle: bool = False  # quantised weights may be laid out anew before the timed calls
     fast_accum: bool = False  # their partial sums may be narrower than fp32
     quantize_act: bool = False  # A comes in bf16, and is quantised in the timed call
+    # For grouped_mm, whose batch is the experts, and whose M is all their rows: top_k for each token.
+    routing: str | None = None
+    top_k: int | None = None
 
     @property
     def id(self) -> str:
@@ -40,7 +48,29 @@ class Problem(NamedTuple):
             + " preshuffle" * self.preshuffle
             + " fast_accum" * self.fast_accum
             + " quantize_act" * self.quantize_act
+            + (f" {self.routing} {self.top_k}" if self.routing else "")
         )
+
+    @property
+    def entries(self) -> int:
+        """Of A and C."""
+        return 1 if self.routing else self.batch
+
+    @property
+    def expert_rows(self) -> tuple[int, ...]:
+        assert self.routing
+        return expert_rows(self.batch, self.m, self.top_k or 1, self.routing)
+
+    @property
+    def groups(self) -> list[tuple[int, slice]]:
+        """Each expert that has rows, with those."""
+        ends = itertools.pairwise([0, *itertools.accumulate(self.expert_rows)])
+        return [(expert, slice(start, end)) for expert, (start, end) in enumerate(ends) if end > start]
+
+    @property
+    def active(self) -> int:
+        """Entries of B that are read."""
+        return self.batch - self.expert_rows.count(0) if self.routing else self.batch
 
     @property
     def quantized(self) -> bool:
@@ -58,15 +88,22 @@ class Problem(NamedTuple):
 
     @property
     def flops(self) -> int:
-        return 2 * self.batch * self.m * self.n * self.k
+        return 2 * self.entries * self.m * self.n * self.k
 
     @property
     def bytes(self) -> int:
-        """Least traffic: each input read once and the output written once."""
-        batch, out = self.batch, FORMATS[self.out_dtype]
+        """Least traffic: each input read once and the output written once. An expert with no rows is not read."""
+        return self._bytes(self.active)
+
+    @property
+    def stored_bytes(self) -> int:
+        return self._bytes(self.batch)
+
+    def _bytes(self, weights: int) -> int:
+        batch, out = self.entries, FORMATS[self.out_dtype]
         a, b = (
             FORMATS[self.given_dtype].bytes(batch, self.m, self.k),
-            FORMATS[self.dtype].bytes(batch, self.n, self.k, True),
+            FORMATS[self.dtype].bytes(weights, self.n, self.k, True),
         )
         return a + b + out.bytes(batch, self.m, self.n) + (FORMATS[out.result].bytes(1, 1, self.n) if self.bias else 0)
 
@@ -102,4 +139,4 @@ def case_id(problem_id: str, contender: Contender, device: str) -> str:
 
 def shape_text(op: str, batch: int, m: int, n: int, k: int) -> str:
     """The shape as `mnk=` takes it."""
-    return f"{batch}x{m}x{n}x{k}" if op == "bmm" and batch > 1 else f"{m}x{n}x{k}"
+    return f"{batch}x{m}x{n}x{k}" if op == "grouped_mm" or batch > 1 else f"{m}x{n}x{k}"

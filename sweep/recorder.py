@@ -7,7 +7,7 @@ from sweep.backends.registry import install_advice
 from sweep.config import Settings
 from sweep.job import Job, WorkerInfo
 from sweep.outcome import FAILED, Outcome
-from sweep.plan import Plan, by_dtype, contenders, count_cases, in_turn, work_s
+from sweep.plan import Plan, contenders, count_cases, fields, in_turn, work_s
 from sweep.problem import Contender, Task, shape_text
 from sweep.report.progress import Progress
 from sweep.store.folder import RunFolder
@@ -28,7 +28,7 @@ class Recorder:
 
     def tasks_for(self, worker: WorkerInfo) -> list[Task]:
         self._mention_the_absent(worker)
-        keys, rivals = self._settings.keys, by_dtype(self._settings, self._contenders(worker))
+        keys, rivals = self._settings.keys, fields(self._settings, self._plan, self._contenders(worker))
         stored = self._folder.results
         tasks = missing_tasks(stored, self._plan, rivals, worker, self._job.method, keys.retry_failed, keys.rerun_stale)
         if not self._first:

@@ -38,6 +38,16 @@ class ShapeSet:
     head_dim: int | None = None
     vocab: int | None = None
     layers: int | None = None
+    gated: bool = True
+    experts: int | None = None
+    top_k: int | None = None
+    expert_intermediate: int | None = None
+    shared_intermediate: int | None = None
+    dense_layers: int | None = None
+    kv_rank: int | None = None
+    q_rank: int | None = None
+    rope_dim: int | None = None
+    value_dim: int | None = None
     mnk: Any = None
 
 
@@ -67,18 +77,20 @@ class Tuning:
 class Schema:
     routine: dict[str, Routine] = field(default_factory=dict)
     shapes: dict[str, ShapeSet] = field(default_factory=dict)
-    mnk: Any = key(None, f"shapes as MxNxK or BxMxNxK; with neither this nor shapes: {DEFAULT_SHAPES}")
-    tokens: Any = key(DEFAULT_TOKENS, "a model's token counts")
+    mnk: Any = key(None, f"shapes as MxNxK or BxMxNxK; with no shapes at all: {DEFAULT_SHAPES}")
+    shapes_from: Any = key(None, "a model (config.json, folder or hub id), a trace, or a list of cases")
+    tokens: Any = key(DEFAULT_TOKENS, "a model's token counts; ranges are 1..16, 16..256+16, 1..4096x2")
     tp: Any = key(1, "a model's tensor-parallel degree")
     context: Any = key(4096, "the KV cache's length in a model's attention products")
-    batch: Any = key(1, "the batch of bmm")
+    batch: Any = key(None, "the batch of bmm, or the experts of an MxNxK in grouped_mm; default: 1")
+    routing: Any = key(None, "how grouped_mm shares rows among experts: even (default), skewed")
     dtype: Any = key(
         None, "B's format: bf16 (default), fp16, fp32 (IEEE), tf32, fp8, fp8_row, fp8_block, mxfp4, nvfp4, fp4"
     )
     act_dtype: Any = key(None, "A's format; default: as dtype, but bf16 with mxfp4 and nvfp4")
     out_dtype: Any = key(None, "C's format: bf16, fp16, fp32, fp4; default: as A, or bf16 if A is quantised")
-    layout: Any = key("nt", "nt (B stored N×K, as in nn.Linear), nn, tn, tt")
-    bias: Any = key(False, "add a bias of length N")
+    layout: Any = key(None, "nt (default: B stored N×K, as in nn.Linear), nn, tn, tt")
+    bias: Any = key(None, "add a bias of length N; default: false")
     pdl: Any = key(False, "programmatic dependent launch")
     preshuffle: Any = key(True, "let backends lay quantised weights out anew, untimed")
     fast_accum: Any = key(False, "let quantised products keep partial sums in less than fp32")

@@ -22,9 +22,9 @@ QUICK = Method(budget_s=0.01)
 def problem(
     m=24, n=40, k=256, dtype="bf16", out=None, layout="nt", batch=None, bias=False, pdl=False, act=None, **more
 ):
-    op = "bmm" if batch else "mm"
+    op = "grouped_mm" if "routing" in more else "bmm" if batch else "mm"
     act = act or usual_activation(dtype)
-    more = {"preshuffle": FORMATS[dtype].quantized} | more
+    more = {"preshuffle": FORMATS[dtype].quantized, "top_k": 1 if "routing" in more else None} | more
     return Problem(op, dtype, act, out or FORMATS[act].result, layout, batch or 1, m, n, k, bias, pdl, **more)
 
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sweep.config import CONF, read_settings
-from sweep.plan import _most_cases, likely_contenders, make_plan
+from sweep.plan import _most_cases, count_cases, fields, likely_contenders, make_plan
 from sweep.schema import Schema
 from sweep.shapes.mnk import read_mnk
 from tests.helpers import problem
@@ -34,7 +34,7 @@ def test_llama8b_has_the_published_shapes():
 
 def test_quantised_presets_and_their_options():
     def kinds(*overrides):
-        return [(*p[1:4], *p[-3:]) for p in make_plan(settings("mnk=8x8x8", *overrides))]
+        return [(*p[1:4], *p[11:14]) for p in make_plan(settings("mnk=8x8x8", *overrides))]
 
     assert kinds("routine=[mm_mxfp4,bmm_fp8]") == [("mxfp4", "bf16", "bf16", 1, 0, 0), ("fp8", "fp8", "bf16", 1, 0, 0)]
     assert kinds("routine=mm_fp4", "dtype=nvfp4", "out_dtype=fp4") == [("nvfp4", "nvfp4", "fp4", 1, 0, 0)]
@@ -80,5 +80,6 @@ def test_a_written_shape_reads_back(sizes, sign):
 def test_the_count_before_expanding_is_never_too_low():
     for overrides in (["routine=[mm,bmm]", "batch=[1,2]", "context=[64,999]"], ["shapes=[square,llama1b]", "tp=[1,2]"]):
         chosen = settings(*overrides)
-        cases = len(make_plan(chosen)) * len(likely_contenders(chosen, "cuda"))
+        plan = make_plan(chosen)
+        cases = count_cases(plan, fields(chosen, plan, likely_contenders(chosen, "cuda")))
         assert cases <= _most_cases(chosen) <= 2 * cases

@@ -7,11 +7,11 @@ import torch
 
 from sweep.backends.protocol import Backend, Call, Config, Operands, Unsupported
 from sweep.formats import FORMATS
-from sweep.problem import Problem
+from sweep.problem import OPS, Problem
 
 
 class FunctionBackend(Backend):
-    """Parameters called `out`, `bias` and `pdl` say what the function can do, and receive those values."""
+    """Parameters called `out`, `bias`, `pdl` and `offsets` say what the function can do, and receive those."""
 
     formats = tuple(FORMATS)
 
@@ -21,6 +21,7 @@ class FunctionBackend(Backend):
         self._parameters = () if inspect.isbuiltin(function) else tuple(inspect.signature(function).parameters)
         self.bias = "bias" in self._parameters
         self.pdl = "pdl" in self._parameters
+        self.ops = OPS if "offsets" in self._parameters else self.ops
         self.mixed_inputs = True
 
     def check(self, problem: Problem, device: torch.device) -> None:
@@ -30,7 +31,7 @@ class FunctionBackend(Backend):
 
     def prepare(self, problem: Problem, config: Config, operands: Operands) -> Call:
         function, b = self._function, operands.b
-        extras = {"bias": operands.bias, "pdl": problem.pdl}
+        extras = {"bias": operands.bias, "pdl": problem.pdl, "offsets": operands.offsets}
         extras = {name: value for name, value in extras.items() if name in self._parameters}
         if "out" in self._parameters:
             return lambda a, out: function(a, b, out=out, **extras)

@@ -32,6 +32,7 @@ class Compiled:
 
 
 class InductorBackend(TorchBackend):
+    ops = ("mm", "bmm")
     formats = WIDE
 
     def __init__(self) -> None:

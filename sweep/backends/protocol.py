@@ -29,6 +29,8 @@ class Operands(NamedTuple):
     b: Operand  # K×N
     bias: torch.Tensor | None  # N, in the output's type, or bf16 if that is fp4
     out: torch.Tensor  # M×N, row-major; in fp4, bytes that hold two columns each
+    # For `grouped_mm`, where only B has a batch: the row at which each expert's end, in int32.
+    offsets: torch.Tensor | None = None
 
 
 def without_batch(x: torch.Tensor) -> torch.Tensor:
@@ -41,6 +43,7 @@ class Backend(ABC):
 
     # What `check` lets through. An option that a backend does not claim is refused, never dropped.
     devices: tuple[str, ...] = ("cuda", "cpu")
+    ops: tuple[str, ...] = ("mm", "bmm")
     formats: tuple[str, ...] = WIDE  # of A, B and C
     bias = False
     pdl = False
@@ -52,6 +55,8 @@ class Backend(ABC):
         """Raise Unsupported if the problem cannot run. Nothing has been allocated yet."""
         if device.type not in self.devices:
             raise Unsupported(f"runs on {' or '.join(self.devices)} only")
+        if problem.op not in self.ops:
+            raise Unsupported(f"has no {problem.op}")
         for name in (problem.dtype, problem.act_dtype, problem.out_dtype):
             if name not in self.formats:
                 raise Unsupported(f"takes no {name}")

@@ -12,6 +12,7 @@ from sweep.backends.protocol import Config
 from sweep.backends.user_code import UserCode, find_user_code
 from sweep.errors import SweepError, unknown
 from sweep.formats import FORMATS, FP4, FP8, WIDE
+from sweep.problem import OPS
 
 ENTRY_POINTS = "sweep.backends"
 CUDA, CPU = ("cuda",), ("cpu",)
@@ -40,6 +41,7 @@ class BackendSpec:
     tunable: bool | None = None  # None when only loading it can tell
     devices: tuple[str, ...] = CUDA + CPU  # where backend=auto and backend=all include it
     dtypes: tuple[str, ...] = tuple(FORMATS)  # likewise
+    ops: tuple[str, ...] = ("mm", "bmm")  # likewise
     packages: tuple[str, ...] = ()  # other distributions whose versions its results depend on
     library: Library | None = None
     slow: bool = False  # it compiles for too long for backend=auto
@@ -53,8 +55,8 @@ class BackendSpec:
     def installed(self) -> bool:
         return not self.library or self.library.installed
 
-    def races(self, dtype: str) -> bool:
-        return self.named or dtype in self.dtypes
+    def races(self, op: str, dtype: str) -> bool:
+        return self.named or (op in self.ops and dtype in self.dtypes)
 
     def missing(self, where: str = "") -> SweepError:
         assert self.library
@@ -83,13 +85,14 @@ def _flashinfer(kernel: str, tunable: bool) -> BackendSpec:
 CUDNN = ("nvidia-cudnn-frontend", "nvidia-cudnn-cu12", "nvidia-cudnn-cu13")
 FLASHINFER = Library("flashinfer", "flashinfer-python")
 BUILT_IN = (
-    _ours("torch", "torch_matmul:TorchBackend", False),
+    _ours("torch", "torch_matmul:TorchBackend", False, ops=OPS),
     _ours(
         "triton",
         "triton_matmul:TritonBackend",
         True,
         "kernel block_m block_n block_k warps stages split_k slices",
         devices=CUDA,
+        ops=OPS,
         packages=("triton",),
     ),
     _ours(
@@ -145,6 +148,7 @@ BUILT_IN = (
     _ours("inductor", "inductor_matmul:InductorBackend", True, "mode", dtypes=WIDE, packages=("triton",), slow=True),
     _ours("onednn", "onednn_matmul:OneDnnBackend", False, devices=CPU, dtypes=WIDE),
     _ours("decode", "decode_matmul:DecodeBackend", False, dtypes=FP8 + FP4),
+    _ours("loop", "expert_loop:LoopBackend", False, ops=("grouped_mm",)),
 )
 
 

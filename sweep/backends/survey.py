@@ -59,16 +59,19 @@ def _abilities(backend: Backend, device: torch.device) -> str:
             return str(error)
         return None
 
+    grouped = PLAIN._replace(op="grouped_mm", batch=2, routing="even", top_k=1)
+    plain = PLAIN if "mm" in backend.ops else grouped
     typed = {
-        name: PLAIN._replace(dtype=name, act_dtype=usual_activation(name), out_dtype=form.result, preshuffle=True)
+        name: plain._replace(dtype=name, act_dtype=usual_activation(name), out_dtype=form.result, preshuffle=True)
         for name, form in FORMATS.items()
     }
     dtypes = [name for name, problem in typed.items() if not refusal(problem)]
     if not dtypes:
-        return f"nothing: {refusal(PLAIN)}"
+        return f"nothing: {refusal(plain)}"
     base = typed[dtypes[0]]
     options = {
         "batch": base._replace(op="bmm", batch=2),
+        "grouped": base._replace(op="grouped_mm", batch=2, routing="even", top_k=1),
         "bias": base._replace(bias=True),
         "pdl": base._replace(pdl=True),
         "fp32-out": base._replace(out_dtype="fp32"),

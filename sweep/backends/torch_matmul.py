@@ -8,7 +8,7 @@ from torch import Tensor
 from sweep.backends.protocol import Backend, Call, Config, Operands, Unsupported
 from sweep.backends.torch_scaled import check_scaled, prepare_scaled
 from sweep.formats import FORMATS
-from sweep.problem import Problem
+from sweep.problem import OPS, Problem
 
 
 def product(a: Tensor, b: Tensor, bias: Tensor | None, dtype: torch.dtype, out: Tensor | None = None) -> Tensor:
@@ -25,13 +25,19 @@ def product(a: Tensor, b: Tensor, bias: Tensor | None, dtype: torch.dtype, out: 
 
 
 class TorchBackend(Backend):
+    ops = OPS
     formats = tuple(FORMATS)
     bias = True
     fp32_activations = True
 
     def check(self, problem: Problem, device: torch.device) -> None:
         super().check(problem, device)
-        if FORMATS[problem.dtype].quantized:
+        if problem.routing:
+            if {problem.dtype, problem.act_dtype, problem.out_dtype} != {"bf16"}:
+                raise Unsupported("its grouped product takes bf16 only")
+            if problem.k % 8 or problem.n % 8 or problem.layout[0] != "n" or problem.batch >= 1024:
+                raise Unsupported("its grouped product needs a row-major A, N and K in 8s, and under 1,024 experts")
+        elif FORMATS[problem.dtype].quantized:
             check_scaled(problem, device)
         elif problem.out_dtype != FORMATS[problem.act_dtype].storage and (
             device.type != "cuda" or problem.out_dtype != "fp32"
@@ -39,6 +45,8 @@ class TorchBackend(Backend):
             raise Unsupported(f"torch cannot write {problem.out_dtype} from {problem.act_dtype} on {device.type}")
 
     def prepare(self, problem: Problem, config: Config, operands: Operands) -> Call:
+        if problem.routing:
+            return lambda a, out: torch.nn.functional.grouped_mm(a, operands.b, offs=operands.offsets)
         if FORMATS[problem.dtype].quantized:
             return prepare_scaled(problem, operands)
         return lambda a, out: product(a, operands.b, operands.bias, out.dtype, out)

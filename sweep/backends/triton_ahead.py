@@ -18,11 +18,11 @@ from sweep.backends.protocol import Config
 from sweep.backends.threads import most_jobs
 from sweep.backends.triton_build import COMPILE_BYTES, build
 from sweep.backends.triton_matmul import configs_for
+from sweep.backends.triton_products import why_not
 from sweep.cache import node_cache
 from sweep.forks import die_with
 from sweep.kernels.config import Card
 from sweep.kernels.launch import card_of
-from sweep.kernels.scaled.call import refusal
 from sweep.problem import Problem
 
 SPARE_CORES = 2  # for the measuring process and Ray
@@ -43,7 +43,7 @@ def build_for_this_gpu(problems: Sequence[Problem], grid: Sequence[Config], tune
 def build_ahead(problems: Sequence[Problem], grid: Sequence[Config], tuned: bool, card: Card) -> None:
     def wanted() -> Iterator[tuple[Problem, Config, Card]]:
         for problem in problems:
-            if problem.quantized and refusal(problem.act_dtype, problem.dtype, card):
+            if why_not(problem, card):
                 continue
             for config in contending(configs_for(problem, card), grid, tuned):
                 yield problem, config, card

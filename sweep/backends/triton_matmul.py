@@ -8,14 +8,13 @@ import torch
 from sweep.backends.protocol import Backend, Call, Config, Operands, Unsupported
 from sweep.backends.threads import compile_threads
 from sweep.backends.triton_build import COMPILE_BYTES, build
-from sweep.backends.triton_products import Dense, product_of
+from sweep.backends.triton_products import Dense, product_of, why_not
 from sweep.formats import FORMATS
-from sweep.kernels import KernelConfig, Quantized, matmul, preshuffle, scaled_matmul
+from sweep.kernels import KernelConfig, Quantized, grouped_matmul, matmul, preshuffle, scaled_matmul
 from sweep.kernels.config import Card
 from sweep.kernels.launch import card_of
-from sweep.kernels.scaled.call import refusal
 from sweep.kernels.scaled.shuffle import Shuffled
-from sweep.problem import Problem
+from sweep.problem import OPS, Problem
 
 
 def configs_for(problem: Problem, card: Card) -> list[Config]:
@@ -24,6 +23,7 @@ def configs_for(problem: Problem, card: Card) -> list[Config]:
 
 class TritonBackend(Backend):
     devices = ("cuda",)
+    ops = OPS
     formats = tuple(FORMATS)
     bias = True
     pdl = True
@@ -41,7 +41,7 @@ class TritonBackend(Backend):
             raise Unsupported("needs sm_80 or later")
         if problem.pdl and card.arch < 90:
             raise Unsupported("pdl needs sm_90 or later")
-        if problem.quantized and (rule := refusal(problem.act_dtype, problem.dtype, card)):
+        if rule := why_not(problem, card):
             raise Unsupported(rule)
 
     def configs(self, problem: Problem, operands: Operands) -> list[Config]:
@@ -63,4 +63,6 @@ class TritonBackend(Backend):
         if product.gemm.shuffled:
             b = self._shuffled.get(b) or self._shuffled.setdefault(b, preshuffle(b))
         options = {"pdl": problem.pdl, "fast_accum": problem.fast_accum}
+        if (offsets := operands.offsets) is not None:
+            return lambda a, out: grouped_matmul(a, b, offsets, out=out, config=chosen, **options)
         return lambda a, out: scaled_matmul(a, b, bias, out=out, config=chosen, **options)

@@ -12,14 +12,17 @@ from sweep.kernels.config import Card, KernelConfig
 from sweep.kernels.scaled import choose as scaled_choose
 from sweep.kernels.scaled import config as scaled_config
 from sweep.kernels.scaled import launch as scaled_launch
+from sweep.kernels.scaled.call import refusal
+from sweep.kernels.scaled.experts import MOST_EXPERTS
 from sweep.kernels.scaled.shuffle import empty_shuffled
 from sweep.problem import Problem
 
 
 def placeholders(problem: Problem) -> Operands:
-    batch, make = [problem.batch] * (problem.op == "bmm"), allocator("meta")
+    make = allocator("meta")
 
     def matrix(dtype: str, rows: int, columns: int, letter: str, weight: bool = False) -> Operand:
+        batch = [problem.batch] * (problem.op == "bmm" or (weight and bool(problem.routing)))
         if FORMATS[dtype].quantized:
             return assemble(dtype, (*batch, rows, columns), weight, letter == "t", make)
         return make("", (*batch, rows, columns), torch_dtype(dtype), letter == "t")
@@ -31,13 +34,18 @@ def placeholders(problem: Problem) -> Operands:
         matrix(problem.dtype, problem.k, problem.n, problem.layout[1], weight=True),
         make("", (problem.n,), torch_dtype(result), False) if problem.bias else None,
         matrix("fp32" if problem.out_dtype in FP4 else result, problem.m, problem.n, "n"),
+        make("", (problem.batch,), torch.int32, False) if problem.routing else None,
     )
 
 
 class Dense:
     def __init__(self, problem: Problem, card: Card) -> None:
-        self.operands, self._card, self._options = placeholders(problem), card, (problem.dtype == "tf32", problem.pdl)
-        self._gemm = launch.describe(self.operands.a, self.operands.b, self.operands.out, *self._options)
+        self.operands, self._card, self._options = (
+            placeholders(problem)[:4],
+            card,
+            (problem.dtype == "tf32", problem.pdl),
+        )
+        self._gemm = launch.describe(*self.operands[:2], self.operands[3], *self._options)
 
     def candidates(self) -> list[KernelConfig]:
         return choose.candidates(self._gemm, self._card)
@@ -51,15 +59,15 @@ class Dense:
 
 class Scaled:
     def __init__(self, problem: Problem, card: Card) -> None:
-        a, b, bias, out = placeholders(problem)
-        left, pdl = scaled_launch.side_of(a), problem.pdl
+        a, b, bias, out, offsets = placeholders(problem)
+        left, pdl = scaled_launch.side_of(a)._replace(offsets=offsets), problem.pdl
         if problem.act_dtype in FP4:
             factor = out.new_empty(1, dtype=torch.float32) if FORMATS[problem.act_dtype].tensor_scale else None
             left, pdl = left._replace(factor=factor), launch.has_pdl(card)
         if problem.preshuffle and scaled_launch.can_stream(problem.k, b.form.bits, card):
             b, left = empty_shuffled(b), scaled_launch.with_dense_rows(left)
-        self.operands, self._card = Operands(left, scaled_launch.side_of(b), bias, out), card
-        self.gemm = scaled_launch.describe(left, self.operands.b, out, pdl, problem.fast_accum, card)
+        self.operands, self._card = (left, scaled_launch.side_of(b), bias, out), card
+        self.gemm = scaled_launch.describe(left, self.operands[1], out, pdl, problem.fast_accum, card)
 
     def candidates(self) -> list[KernelConfig]:
         return scaled_choose.candidates(self.gemm, self._card)
@@ -71,6 +79,14 @@ class Scaled:
         return scaled_launch.schedule(*self.operands, self.gemm.pdl, self.gemm.fast_accum, config, self._card)
 
 
+def why_not(problem: Problem, card: Card) -> str | None:
+    if problem.routing and problem.batch > MOST_EXPERTS:
+        return f"takes up to {MOST_EXPERTS:,} experts"
+    if problem.quantized and not FORMATS[problem.dtype].quantized:
+        return "takes quantised activations or output only with quantised weights"
+    return refusal(problem.act_dtype, problem.dtype, card) if problem.quantized or problem.routing else None
+
+
 @functools.lru_cache(1)
 def product_of(problem: Problem, card: Card) -> Dense | Scaled:
-    return Scaled(problem, card) if FORMATS[problem.dtype].quantized else Dense(problem, card)
+    return Scaled(problem, card) if problem.quantized or problem.routing else Dense(problem, card)

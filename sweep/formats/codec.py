@@ -52,6 +52,11 @@ class Quantized:
         data, scale = self.data[entry], None if self.scale is None else self.scale[entry]
         return dataclasses.replace(self, shape=(*data.shape[:-2], *self.shape[-2:]), data=data, scale=scale)
 
+    def rows(self, span: slice) -> Self:
+        """Of activations."""
+        data, scale = self.data[..., span, :], None if self.scale is None else self.scale[..., span, :]
+        return dataclasses.replace(self, shape=(*data.shape[:-1], self.shape[-1]), data=data, scale=scale)
+
     def columns(self, span: slice) -> Self:
         """Of a weight, from the start of a block."""
         step, data = self.form.weight_rows, self.data[..., span]

@@ -3,7 +3,7 @@
 from sweep.formats.codec import Quantized, quantize
 from sweep.kernels.call import matmul
 from sweep.kernels.config import KernelConfig
-from sweep.kernels.scaled.call import scaled_matmul
+from sweep.kernels.scaled.call import grouped_matmul, scaled_matmul
 from sweep.kernels.scaled.shuffle import preshuffle
 
-__all__ = ["KernelConfig", "Quantized", "matmul", "preshuffle", "quantize", "scaled_matmul"]
+__all__ = ["KernelConfig", "Quantized", "grouped_matmul", "matmul", "preshuffle", "quantize", "scaled_matmul"]

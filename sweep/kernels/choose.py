@@ -104,14 +104,14 @@ def _estimate_us(config: KernelConfig, gemm: Gemm, card: Card) -> float:
     arithmetic = 2 * area * depth / sm_flop_per_us * (1 + refetch / block_m + refetch / block_n)
     reading = (block_m + block_n) * depth * gemm.size / 133e3
     storing = 0.25 / config.resident(gemm, card) + block_m * block_n / 20e3
-    tile = (_soft_max(arithmetic, reading, 8) + storing) * (1.3 if config.kernel == "few" else 1)
+    tile = (soft_max(arithmetic, reading, 8) + storing) * (1.3 if config.kernel == "few" else 1)
     waves = gemm.tiles(block_m, block_n) * split / card.sms
     waves = 0.83 * math.ceil(waves) + 0.17 * waves  # the tiles of a last, partial wave run faster
     from_dram = gemm.batch * (gemm.k * gemm.n + gemm.m * (gemm.k + gemm.n)) * gemm.size / 3.1e6
     adding = 1.7 + 8 * gemm.batch * gemm.m * gemm.n * split / 2.2e6 if split > 1 else 0
-    return _soft_max(from_dram, waves * tile, 4) + adding
+    return soft_max(from_dram, waves * tile, 4) + adding
 
 
-def _soft_max(first: float, second: float, sharpness: int) -> float:
+def soft_max(first: float, second: float, sharpness: int) -> float:
     """For two things that overlap, but not fully."""
     return (first**sharpness + second**sharpness) ** (1 / sharpness)

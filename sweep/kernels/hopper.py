@@ -25,13 +25,18 @@ def wait_for(totals: gl.tuple, PENDING: gl.constexpr) -> gl.tuple:
 
 
 @gluon.jit
+def halves(total: gl.tensor) -> gl.tuple:
+    return total.reshape(total.shape[0], 2, total.shape[1] // 2).permute(0, 2, 1).split()
+
+
+@gluon.jit
 def store_tile(
     c: gl.tensor, total: gl.tensor, plane: gl.tensor, i: gl.tensor, j: gl.tensor, SWAP: gl.constexpr
 ) -> None:
     """In pieces as wide as the descriptor's block, which leaves the shared memory to the ring."""
     HALF: gl.constexpr = total.shape[1] // 2
     if c.block_type.shape[1 if SWAP else 2] <= HALF:
-        first, second = total.reshape(total.shape[0], 2, HALF).permute(0, 2, 1).split()
+        first, second = halves(total)
         store_tile(c, first, plane, i, j, SWAP)
         store_tile(c, second, plane, i, j + HALF, SWAP)
     else:

@@ -38,11 +38,11 @@ class Entry:
 
 def bytes_needed(problem: Problem, device: Device, method: Method, packers: int) -> int:
     """The rotating copies and the probe, two fp32 references, contenders' own weights and outputs, and temporaries."""
-    copies, results = copies_needed(problem, device, method), problem.batch * problem.m * problem.n
+    copies, results = copies_needed(problem, device, method), problem.entries * problem.m * problem.n
     # A quantised product has a third reference, for its bounds; and it may go through fp32.
     own_outputs = (copies + 1) * FORMATS[problem.out_dtype].bits // 8 + 12 * problem.quantized
-    operands = (copies + 1) * problem.bytes * (1 + packers + problem.preshuffle)
-    operands += 24 * problem.batch * problem.m * problem.k * problem.quantized  # A, decoded
+    operands = (copies + 1) * problem.stored_bytes * (1 + packers + problem.preshuffle)
+    operands += 24 * problem.entries * problem.m * problem.k * problem.quantized  # A, decoded
     return operands + results * (8 + own_outputs) + 40 * min(device.chunk, problem.bytes)
 
 

@@ -247,7 +247,7 @@ class Cpu(Device):
     def slowest_step_s(self, problem: Problem) -> float:
         # With bf16 units, the fp64 reference takes several times as long as the product itself.
         # Decoding moves each weight several times as fp32.
-        decoding = DECODED_BYTES * problem.batch * problem.n * problem.k / self.bandwidth * problem.quantized
+        decoding = DECODED_BYTES * problem.active * problem.n * problem.k / self.bandwidth * problem.quantized
         return max(self.floor_s(problem), 2 * problem.flops / self.peak_flops("fp32")) + decoding
 
     def free_bytes(self) -> int:

@@ -107,11 +107,12 @@ class Workspace:
         self.turn = 0  # the next copy in the rotation, shared by all contenders
         self._values = Values(problem, device.torch, seed, exact)
         batch, m, n, k = [problem.batch] * (problem.op == "bmm"), problem.m, problem.n, problem.k
+        weights = [problem.batch] * (problem.op != "mm")
         a_turned, b_turned = (letter == "t" for letter in problem.layout)
         out = FORMATS[problem.out_dtype]
 
         a = Input(problem.given_dtype, (*batch, m, k), a_turned, False, copies, device)
-        b = Input(problem.dtype, (*batch, k, n), b_turned, True, copies, device)
+        b = Input(problem.dtype, (*weights, k, n), b_turned, True, copies, device)
         self._out = Slab(
             (*batch, *out.data_shape(m, n)), torch_dtype(problem.out_dtype), copies, OUTPUT_GUARD_BYTE, device
         )
@@ -122,7 +123,14 @@ class Workspace:
             biases = self._inputs["the bias"].copies
         for name in self._inputs:
             self.renew(name)
-        self.operands = list(map(Operands, a.copies, b.copies, biases, self._out.tensors.unbind()))
+        self._slabs = [(name, slab) for name, each in self._inputs.items() for slab in each.slabs.values()]
+        offsets: Sequence[Tensor | None] = [None] * copies
+        if problem.routing:
+            ends = Slab((problem.batch,), torch.int32, copies, NAN_BYTE, device)
+            ends.load(torch.tensor(problem.expert_rows, device=device.torch).cumsum(0).int())
+            self._slabs.append(("the offsets", ends))
+            offsets = ends.tensors.unbind()
+        self.operands = list(map(Operands, a.copies, b.copies, biases, self._out.tensors.unbind(), offsets))
 
     def renew(self, name: str) -> None:
         """Give one input new values, in place."""
@@ -135,9 +143,8 @@ class Workspace:
 
     def damage(self) -> tuple[str, bool] | None:
         """What was written that should not have been, and whether it lies outside every tensor."""
-        inputs = [(name, slab) for name, each in self._inputs.items() for slab in each.slabs.values()]
-        tests = [(f"wrote outside {name}", True, slab.overrun()) for name, slab in [("C", self._out), *inputs]]
-        tests += [(f"changed its input {name}", False, slab.changed()) for name, slab in inputs]
+        tests = [(f"wrote outside {name}", True, slab.overrun()) for name, slab in [("C", self._out), *self._slabs]]
+        tests += [(f"changed its input {name}", False, slab.changed()) for name, slab in self._slabs]
         found = torch.stack([flag for _, _, flag in tests]).tolist()
         return next(((what, outside) for (what, outside, _), hit in zip(tests, found, strict=True) if hit), None)
 

@@ -71,7 +71,7 @@ class Race:
         seconds, limit = self._device.slowest_step_s(self._problem), self._job.max_call_s
         # Too slow comes first, so that a machine which skips the large shapes anyway does not fail for its memory too;
         # but no larger max_call_s helps a shape whose operands alone do not fit.
-        if seconds > limit and self._problem.bytes <= free:
+        if seconds > limit and self._problem.stored_bytes <= free:
             reason = f"one call or its check would take about {seconds:.2g} s; raise max_call_s (now {limit:g})"
             return Verdict("skipped", reason)
         if needed > free:

@@ -33,7 +33,11 @@ def copies_needed(problem: Problem, device: Device, method: Method, share: float
     if method.cache == "warm":
         return 1
     if isinstance(device, Gpu) and method.launch == "graph":
-        return calls_per_sample(problem, device, share=share)
+        calls = calls_per_sample(problem, device, share=share)
+        # Idle experts take room too, so there are only as many copies as push each other out of the cache.
+        return (
+            min(calls, math.ceil(6 * device.cache_bytes / problem.bytes)) if problem.active < problem.batch else calls
+        )
     return min(math.ceil(3 * device.cache_bytes / problem.bytes), MAX_CALLS)
 
 

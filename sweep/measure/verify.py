@@ -1,16 +1,15 @@
-"""The reference, and how far from it a right answer may lie. docs/measuring.md derives the bounds."""
+"""How far from the reference a right answer may lie. docs/measuring.md derives the bounds."""
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
 
-from sweep.backends.protocol import Operand, Operands
 from sweep.formats import FORMATS, FP8
-from sweep.formats.codec import LARGEST, Quantized, round_e2m1, unpack_e2m1
+from sweep.formats.codec import LARGEST, round_e2m1, unpack_e2m1
 from sweep.measure.operands import Workspace
+from sweep.measure.reference import right_answer, spans
 from sweep.outcome import Verdict
 from sweep.problem import Problem
 
@@ -34,45 +33,6 @@ def narrow_sum_noise(problem: Problem) -> float:
     return 2.0 ** -FORMATS[FORMATS[problem.act_dtype].result].precision * 2 * problem.fast_accum
 
 
-def _spans(length: int, step: int) -> Iterator[slice]:
-    return (slice(start, start + step) for start in range(0, length, step))
-
-
-def precise_product(a: Tensor, b: Tensor, chunk: int) -> Tensor:
-    """a @ b, summed in fp64 and stored in fp32, through temporaries of about `chunk` elements."""
-    (batch, m, k), n = a.shape, b.shape[2]
-    depth = min(k, 8192)
-    width = min(n, max(1, chunk // depth))
-    height = min(m, max(1, chunk // max(depth, width)))
-    entries = max(1, chunk // max(height * depth, depth * width, height * width))
-    product = a.new_empty((batch, m, n), dtype=torch.float32)
-    for some, rows, columns in itertools.product(_spans(batch, entries), _spans(m, height), _spans(n, width)):
-        parts = (a[some, rows, terms].double() @ b[some, terms, columns].double() for terms in _spans(k, depth))
-        total = next(parts)
-        for part in parts:
-            total += part
-        product[some, rows, columns] = total
-    return product
-
-
-def _batched(x: Operand) -> Tensor:
-    dense = x.decode() if isinstance(x, Quantized) else x
-    return dense if dense.ndim == 3 else dense[None]
-
-
-def _of_decoded(operands: Operands, problem: Problem, chunk: int, bounded: bool) -> tuple[Tensor, Tensor | None]:
-    """The product; and for its bounds, each sum's root mean square term, since scales make those differ widely."""
-    a, b = _batched(operands.a).float(), operands.b
-    product = a.new_empty((problem.batch, problem.m, problem.n))
-    typical, squares = (torch.empty_like(product), a.square() / problem.k) if bounded else (None, a)
-    for span in _spans(problem.n, max(1, chunk // (128 * problem.batch * problem.k)) * 128):
-        piece = _batched(b.columns(span) if isinstance(b, Quantized) else b[..., span]).float()
-        product[..., span] = precise_product(a, piece, chunk)
-        if typical is not None:
-            typical[..., span] = (squares @ piece.square()).sqrt_()
-    return product, typical
-
-
 class Reference:
     """The right answer for the values that a workspace holds now."""
 
@@ -85,14 +45,8 @@ class Reference:
         if not self._packed:
             info = torch.finfo(self._dtype)
             self._eps, self._least = info.eps, info.smallest_normal * info.eps
-        self._noise, typical = summation_noise(problem), None
-        if problem.quantized:
-            product, typical = _of_decoded(operands, problem, chunk, not self._exact)
-            self._noise += narrow_sum_noise(problem) * math.sqrt(problem.k)
-        else:
-            product = precise_product(_batched(operands.a), _batched(operands.b), chunk)
-        self._product = product.view(-1, problem.n)
-        self._typical = None if typical is None else typical.view(-1, problem.n)
+        self._noise = summation_noise(problem) + narrow_sum_noise(problem) * math.sqrt(problem.k)
+        self._product, self._typical = right_answer(operands, problem, chunk, not self._exact)
         self._bias = None if operands.bias is None else operands.bias.float().clone()
         if self._exact and self._bias is None:  # rounded once here, rather than for every candidate
             self._product = self._rounded(self._product)
@@ -115,7 +69,7 @@ class Reference:
     def _chunks(self, answers: Tensor) -> Iterator[tuple[slice, Tensor, Tensor, Tensor]]:
         """(rows, the answers, the product, the product with the bias)."""
         copies, rows, n = answers.shape
-        for span in _spans(rows, max(1, self._chunk // (copies * n))):
+        for span in spans(rows, max(1, self._chunk // (copies * n))):
             product = self._product[span]
             right = product if self._bias is None else product + self._bias
             yield span, answers[:, span], product, right.clamp(-LARGEST[4], LARGEST[4]) if self._packed else right

@@ -6,7 +6,7 @@ from pathlib import Path
 from sweep.backends.registry import install_advice
 from sweep.config import Settings
 from sweep.errors import printable
-from sweep.plan import Plan, by_dtype, count_cases, likely_contenders, work_s
+from sweep.plan import Plan, count_cases, fields, likely_contenders, work_s
 from sweep.problem import Contender, Problem, shape_text
 from sweep.report.text import console, count, duration, table, variant
 
@@ -36,10 +36,13 @@ def print_plan(settings: Settings, plan: Plan) -> None:
 
     names = ", ".join(printable(backend) + " (tuned)" * tuned for backend, tuned in rivals)
     workers, limit = keys.cluster.workers or 1, settings.job_on(device).max_call_s
-    fields = by_dtype(settings, rivals)
-    seconds = 6 + sum(_seconds(problem, fields[problem.dtype], device, limit) for problem in plan) / workers
+    racing_in = fields(settings, plan, rivals)
+    seconds = 6 + sum(_seconds(problem, racing_in[problem[:2]], device, limit) for problem in plan) / workers
     hardware = count(workers, "H100") if device == "cuda" else count(workers, "small CPU worker")
-    cases, some = count(count_cases(plan, fields), "case"), "up to " * any(each != rivals for each in fields.values())
+    cases, some = (
+        count(count_cases(plan, racing_in), "case"),
+        "up to " * any(each != rivals for each in racing_in.values()),
+    )
     out.print(f"\n{count(len(plan), 'problem')} × {some}{count(len(rivals), 'contender')} = {cases}")
     out.print(f"Contenders on {device}: {names}")
     racing = {backend for backend, _ in rivals}

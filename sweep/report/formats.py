@@ -13,7 +13,7 @@ from sweep.report.rank import Standing
 from sweep.report.text import VARIANT, ratio, table, variant
 
 # All that a race has in common with its bf16 counterpart.
-SHARED = ["device", "timer", "cache", "load", "op", "batch", "m", "n", "k", "layout", "bias", "pdl"]
+SHARED = ["device", "timer", "cache", "load", "op", "batch", "m", "n", "k", "layout", "bias", "pdl", "routing", "top_k"]
 COLUMNS = list(dict.fromkeys([*SHARED, *VARIANT, "time_us", "quant_error"]))
 BANDS = {"M ≤ 16": 16, "M ≤ 512": 512, "M > 512": math.inf}
 
@@ -23,9 +23,13 @@ def print_formats(out: Console, rows: pa.Table, standings: list[Standing]) -> No
     if "bf16" not in dtypes or len(dtypes) < 2:
         return
     best = rows.select(COLUMNS).take(pa.array([standing.rows[0] for standing in standings], pa.int64()))
+    for name, nothing in (("routing", ""), ("top_k", 0)):  # a join would drop their nulls
+        best = best.set_column(COLUMNS.index(name), name, best[name].fill_null(nothing))
     is_bf16 = (pc.field("dtype") == "bf16") & (pc.field("act_dtype") == "bf16")
     baselines = best.filter(is_bf16).group_by(SHARED).aggregate([("time_us", "min")])
     paired = best.join(baselines, SHARED, join_type="inner")
+    if not len(paired.filter(~is_bf16)):
+        return
     band = sum(pc.greater(paired["m"], most).cast("int8").to_numpy() for most in list(BANDS.values())[:-1])
     gains = pc.ln(pc.divide(paired["time_us_min"], paired["time_us"]))
     paired = paired.append_column("band", pa.array(band)).append_column("gain", gains)
@@ -45,5 +49,4 @@ def print_formats(out: Console, rows: pa.Table, standings: list[Standing]) -> No
             listing.add_row(name, "–" if error is None else f"{error:.2%}", *cells)
         out.print(f"\nSpeed-up over bf16 on {printable(device)}", style="bold")
         out.print(listing)
-    if lines:
-        out.print("best backend against best, geomean · error: from rounding normal inputs to the format", style="dim")
+    out.print("best backend against best, geomean · error: from rounding normal inputs to the format", style="dim")

@@ -72,7 +72,7 @@ def _print_shapes(out: Console, rows: pa.Table, standings: list[rank.Standing], 
     winners = rows.take(pa.array([standing.rows[0] for standing in standings], pa.int64())).to_pylist()
     groups = collections.defaultdict(list)
     for row, standing in zip(winners, standings, strict=True):
-        model = row["model"] and row["model"] + f" tp={row['tp']}" * (row["tp"] > 1)
+        model = row["model"] and row["model"] + f" tp={row['tp']}" * ((row["tp"] or 1) > 1)
         parts = (
             row["device"],
             model,

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 
 OPTIONS = ["bias", "pdl", "preshuffle", "fast_accum", "quantize_act"]
-VARIANT = ["op", "dtype", "act_dtype", "out_dtype", "layout", *OPTIONS]
+VARIANT = ["op", "dtype", "act_dtype", "out_dtype", "layout", *OPTIONS, "routing", "top_k"]
 
 
 def console(stderr: bool = False) -> Console:
@@ -59,5 +59,6 @@ def variant(row: Mapping[str, Any]) -> str:
     """Everything about a problem but its sizes."""
     dtype, act_dtype, out_dtype = row["dtype"], row["act_dtype"], row["out_dtype"]
     types = dtype if act_dtype == dtype else f"{act_dtype}×{dtype}"
-    options = (f"+{name}" for name in OPTIONS if row[name])
+    options = [f"+{name}" for name in OPTIONS if row[name]]
+    options += [f"{row['routing']} top-{row['top_k']}"] if row["routing"] else []
     return " ".join([row["op"], types if out_dtype == dtype else f"{types}→{out_dtype}", row["layout"], *options])

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from sweep.errors import SweepError
 from sweep.job import Method, WorkerInfo
 from sweep.outcome import FAILED
-from sweep.problem import Contender, Problem, Task, Usage
+from sweep.problem import Contender, Event, Problem, Task, Usage
 from sweep.store.read import scan
 from sweep.store.rows import method_text
 
@@ -19,13 +19,13 @@ COLUMNS = ["device", "problem_id", "backend", "autotune", "status", "versions", 
 def missing_tasks(
     results: Path,
     plan: dict[Problem, Usage],
-    contenders: Mapping[str, tuple[Contender, ...]],
+    contenders: Mapping[Event, tuple[Contender, ...]],
     worker: WorkerInfo,
     method: Method,
     retry_failed: bool = False,
     rerun_stale: bool = False,
 ) -> list[Task]:
-    """For one device model; `contenders` is by dtype. Raises if a row would be reused though measured differently."""
+    """For one device model. Raises if a row would be reused though measured differently."""
     again = {"skipped", *(FAILED if retry_failed else ())}  # a skip costs nothing, and its limit may have been raised
     done: dict[Contender, set[str]] = {contender: set() for some in contenders.values() for contender in some}
     stale: dict[str, tuple[str, ...]] = {}
@@ -54,7 +54,7 @@ def missing_tasks(
                 f"{results.parent} holds rows of {backend} that were measured differently: {', '.join(changes)}. "
                 "Choose another out to keep them, or add rerun_stale=true to replace them."
             )
-        if missing := tuple(each for each in contenders[problem.dtype] if problem_id not in done[each]):
+        if missing := tuple(each for each in contenders[problem[:2]] if problem_id not in done[each]):
             tasks.append(Task(problem, usage, missing))
     return tasks
 

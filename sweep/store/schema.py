@@ -17,6 +17,8 @@ _CASE = (
     ("case_id problem_id routine op dtype act_dtype out_dtype layout", pa.string()),
     ("batch m n k", pa.int64()),
     ("bias pdl preshuffle fast_accum quantize_act", pa.bool_()),
+    ("routing", pa.string()),
+    ("top_k", pa.int64()),
     ("model label", pa.string()),
     ("calls tokens tp", pa.int64()),
     ("backend", pa.string()),

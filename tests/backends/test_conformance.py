@@ -45,9 +45,14 @@ CASES = {
     "mxfp4, as stored": problem(24, 256, 512, "mxfp4", preshuffle=False),
     "nvfp4, fp16 and pdl": problem(8, 256, 640, "nvfp4", act="fp16", pdl=True),
     "nvfp4, both": problem(24, 256, 512, "nvfp4", act="nvfp4", quantize_act=True),
+    **{
+        f"grouped {name}": problem(40, 136, 256, name, batch=12, routing="skewed")
+        for name in ("bf16", "fp8_block", "mxfp4")
+    },
+    "grouped, ragged": problem(3, 67, 131, layout="nn", batch=7, routing="even"),
     "fp4 output": problem(24, 67, 64, "fp4", out="fp4"),
 }
-PLAINEST = {"decode": "fp4", "humming": "mxfp4", "flashinfer_blockscale": "fp8_block"}
+PLAINEST = {"decode": "fp4", "loop": "grouped bf16", "humming": "mxfp4", "flashinfer_blockscale": "fp8_block"}
 SPECS = [
     pytest.param(spec, device, id=f"{spec.name}-{device}", marks=[pytest.mark.gpu] * (device == "cuda"))
     for spec in BUILT_IN

@@ -26,7 +26,7 @@ triton.runtime.driver.set_active(NoGpu(90))
 hits = []
 triton.knobs.compilation.listener = lambda cache_hit, **_: hits.append(cache_hit)
 for each in {PROBLEMS}:
-    a, b, bias, out = Workspace(each, opened("cpu"), 2, 0).operands[1]
+    a, b, bias, out, _ = Workspace(each, opened("cpu"), 2, 0).operands[1]
     config = KernelConfig(**configs_for(each, {CARD})[0] | {GRID[0]})
     if each.quantized:
         a, b = scaled.side_of(a), scaled.side_of(preshuffle(b) if each.preshuffle else b)

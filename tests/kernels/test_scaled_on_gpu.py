@@ -3,7 +3,7 @@ import torch
 
 from sweep.formats import FP4, FP8
 from sweep.formats.codec import allocator, assemble
-from sweep.kernels import KernelConfig, preshuffle, quantize, scaled_matmul
+from sweep.kernels import KernelConfig, grouped_matmul, preshuffle, quantize, scaled_matmul
 from sweep.kernels.scaled.elements import quantize_into
 from tests.helpers import problem
 from tests.kernels.test_on_gpu import every_candidate
@@ -34,6 +34,28 @@ def test_every_candidate_is_right(kind):
     problems = [problem(m, n, k, kind.partition(",")[0], batch=batch, **KINDS[kind]) for batch, m, n, k in SIZES]
     failures = [each for what in problems for each in every_candidate(what)]
     assert not failures, failures
+
+
+@pytest.mark.parametrize("name", ["bf16", "fp8_block", "mxfp4"])
+@pytest.mark.parametrize(
+    ("experts", "m", "n", "k"), [(8, 2, 1000, 1152), (256, 300, 520, 256), (5, 1500, 776, 640), (3, 50, 67, 131)]
+)
+def test_every_grouped_candidate_is_right(name, experts, m, n, k):
+    assert not every_candidate(problem(m, n, k, name, batch=experts, routing="skewed", pdl=experts == 8))
+
+
+def test_a_graph_follows_new_routing():
+    torch.manual_seed(0)
+    a, b = (torch.randint(-4, 4, size, device="cuda").bfloat16() for size in ((40, 256), (4, 136, 256)))
+    offsets, graph = torch.tensor([10, 20, 30, 40], device="cuda", dtype=torch.int32), torch.cuda.CUDAGraph()
+    out = grouped_matmul(a, b.mT, offsets)
+    with torch.cuda.graph(graph):
+        grouped_matmul(a, b.mT, offsets, out=out)
+    offsets.copy_(torch.tensor([0, 39, 39, 40]))
+    graph.replay()
+    assert torch.equal(
+        out, torch.cat([a[:39].double() @ b[1].double().T, a[39:].double() @ b[3].double().T]).bfloat16()
+    )
 
 
 @pytest.mark.parametrize("name", ["fp8_block", "mxfp4"])

@@ -30,7 +30,7 @@ def in_own_process(*arguments, **changes):
 @pytest.mark.skipif(
     triton.__version__ < "3.7" and numpy.__version__ >= "2.4", reason="this Triton's interpreter needs an older NumPy"
 )
-@pytest.mark.parametrize(("kernels", "count"), [("interpret", 69), ("interpret_scaled", 12)])
+@pytest.mark.parametrize(("kernels", "count"), [("interpret", 69), ("interpret_scaled", 12), ("interpret_grouped", 3)])
 def test_every_kernel_is_right_in_the_interpreter(kernels, count):
     assert in_own_process(kernels, TRITON_INTERPRET="1") == count
 
@@ -40,8 +40,8 @@ def test_default_configs_compile_and_fit(arch):
     assert in_own_process("build", arch) == 30
 
 
-@pytest.mark.parametrize(("arch", "count"), [("80", 3), ("89", 6), ("90", 24), ("100", 6)])
-def test_default_configs_for_quantised_weights_compile_and_fit(arch, count):
+@pytest.mark.parametrize(("arch", "count"), [("80", 5), ("89", 9), ("90", 36), ("100", 9)])
+def test_default_configs_for_quantised_and_grouped_products_compile_and_fit(arch, count):
     assert in_own_process("build_scaled", arch) == count
 
 

@@ -11,7 +11,7 @@ from sweep.backends.triton_ahead import NoGpu
 from sweep.backends.triton_products import placeholders, product_of
 from sweep.formats import FP4, FP8
 from sweep.formats.codec import allocator, assemble, pack_e2m1
-from sweep.kernels import KernelConfig, matmul, quantize, scaled_matmul
+from sweep.kernels import KernelConfig, grouped_matmul, matmul, quantize, scaled_matmul
 from sweep.kernels.choose import WIDE_TILES, ranked_tiles
 from sweep.kernels.config import Card
 from sweep.kernels.launch import describe
@@ -101,6 +101,26 @@ def build_scaled(arch):
     for size, name in itertools.product(sizes, FP4 + FP8 * (arch >= 89)):
         check_compiles(problem(*size, name, pdl=arch >= 90 and checked % 2 == 0, **next(options)), None, card)
         checked += 1
+    for size, name in itertools.product(sizes, ["bf16", "mxfp4"] + ["fp8_block"] * (arch >= 89)):
+        check_compiles(problem(*size, name, batch=8, routing="even", pdl=arch >= 90 and checked % 2 == 0), None, card)
+        checked += 1
+    return checked
+
+
+def interpret_grouped():
+    torch.manual_seed(0)
+    ends, checked = [0, 37, 37, 38, 54], 0
+    for name in ("fp16", "fp8_block", "nvfp4"):
+        a, b = torch.randn(60, 200).half(), torch.randn(5, 200, 140).half()
+        a, b = quantize(a, name) if name in FP8 else a, b if name == "fp16" else quantize(b, name, weight=True)
+        left, right = (x.double() if isinstance(x, torch.Tensor) else x.decode().double() for x in (a, b))
+        out = grouped_matmul(a, b, torch.tensor(ends, dtype=torch.int32), out=torch.full((60, 140), torch.nan))
+        expected = [
+            left[start:end] @ each for (start, end), each in zip(itertools.pairwise([0, *ends]), right, strict=True)
+        ]
+        torch.testing.assert_close(out[:54], torch.cat(expected).float(), rtol=1e-4, atol=1e-3)
+        assert out[54:].isnan().all()
+        checked += 1
     return checked
 
 
@@ -129,7 +149,7 @@ def build_wide():
     options = itertools.cycle([{}, {"bias": True, "out": "fp32"}, {"dtype": "fp16", "pdl": True, "batch": 2}])
     for tile, option in zip(WIDE_TILES, options, strict=False):
         what = problem(tile[0], 4096, 4096, **option)
-        a, b, _, out = placeholders(what)
+        a, b, _, out, _ = placeholders(what)
         menu = ranked_tiles(describe(a, b, out, False), CARDS[90])
         config = next(each for each in menu if (each.kernel, each.block_m, each.block_n) == ("wide", *tile))
         check_compiles(what, config, CARDS[90])

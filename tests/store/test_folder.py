@@ -103,7 +103,7 @@ def missing(tmp_path):
 
     def ask(worker=None, method=QUICK, **options):
         plan = {problem(m): USAGE for m in (1, 2)}
-        rivals = {"bf16": (TORCH, TRITON)}
+        rivals = {("mm", "bf16"): (TORCH, TRITON)}
         tasks = missing_tasks(folder.results, plan, rivals, worker or worker_info(), method, **options)
         return {task.problem.m: task.contenders for task in tasks}
 

@@ -1,1 +1,1 @@
-"""Products with 8- and 4-bit weights."""
+"""Products with 8- and 4-bit weights, and grouped ones."""

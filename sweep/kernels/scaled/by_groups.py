@@ -8,8 +8,9 @@ from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma, warpgroup_mma
 
-from sweep.kernels.hopper import following, store_tile, wait_for
-from sweep.kernels.scaled.ring import Ending, Ring, Tiling, factors, place_of
+from sweep.kernels.hopper import following, halves, store_tile, wait_for
+from sweep.kernels.scaled.portable import at_rows
+from sweep.kernels.scaled.ring import Ending, Ring, Tiling, count_tiles, factors, place_of
 from sweep.kernels.scaled.shuffle import unpack
 
 
@@ -64,6 +65,37 @@ def _line(first: gl.tensor, total: gl.tensor, AXIS: gl.constexpr) -> gl.tensor:
 
 
 @gluon.jit
+def _store_within(
+    ending: Ending,
+    total: gl.tensor,
+    plane: gl.tensor,
+    i: gl.tensor,
+    j: gl.tensor,
+    end: gl.tensor,
+    n: gl.tensor,
+    SWAP: gl.constexpr,
+) -> None:
+    """Where TMA cannot: it has no way to stop at an expert's last row."""
+    HALF: gl.constexpr = total.shape[1] // 2
+    if HALF * ending.c.dtype.element_ty.primitive_bitwidth >= 1024:
+        first, second = halves(total)
+        _store_within(ending, first, plane, i, j, end, n, SWAP)
+        _store_within(ending, second, plane, i, j + HALF, end, n, SWAP)
+    else:
+        ROWS: gl.constexpr = gl.BlockedLayout([1, 8], [4, 8], [4, 1], [1, 0])
+        piece = total.to(ending.c.dtype.element_ty)
+        if SWAP:
+            piece, i, j = piece.permute(1, 0), j, i
+        piece = gl.convert_layout(piece, ROWS)
+        rows, columns = _line(i, piece, 0), _line(j, piece, 1)
+        c = at_rows(ending.c, ending.c_strides, plane, rows) + columns.to(gl.int64) * ending.c_strides[2]
+        within = (rows < end) & (columns < n)
+        if ending.aligned:  # Triton forgets it on the way to the second group
+            c, within = gl.max_contiguous(gl.multiple_of(c, [16, 16]), [1, 8]), gl.max_constancy(within, [1, 8])
+        gl.store(c, piece, within)
+
+
+@gluon.jit
 def by_groups(
     ring: Ring,
     tiling: Tiling,
@@ -73,6 +105,7 @@ def by_groups(
     DEPTH: gl.constexpr,
     SWAP: gl.constexpr,
     PROMOTE: gl.constexpr,
+    EXPERTS: gl.constexpr,
 ) -> None:
     STAGES: gl.constexpr = ring.tokens.shape[0]
     CHUNKS: gl.constexpr = ring.tokens.shape[1]
@@ -80,8 +113,9 @@ def by_groups(
     WIDTH: gl.constexpr = ring.tokens.shape[2] if SWAP else ring.weights.shape[2]
     SUMS: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, WIDTH, ring.tokens.shape[3] // 4])
     stage, phase = gl.to_tensor(0), gl.to_tensor(0)
-    for index in range(gl.program_id(0), tiling.tiles, gl.num_programs(0)):
-        entry, plane, row, column = place_of(index, ring, tiling)
+    tiles, table = count_tiles(ring, tiling, EXPERTS)
+    for index in range(gl.program_id(0), tiles, gl.num_programs(0)):
+        entry, weight_entry, plane, row, end, column = place_of(index, ring, tiling, table)
         i, j = (column, row) if SWAP else (row, column)
         i += 64 * SLABS * GROUP
         totals: gl.tuple = ()
@@ -90,7 +124,7 @@ def by_groups(
             totals += (gl.zeros([64, WIDTH], gl.float32, SUMS),)
             own = _line(i + 64 * slab, totals[slab], 0)
             if SWAP:
-                early += (factors(ending.b_factor, ending.b_factor_strides, entry, own, tiling.n),)
+                early += (factors(ending.b_factor, ending.b_factor_strides, weight_entry, own, tiling.n),)
             else:
                 early += (factors(ending.a_factor, ending.a_factor_strides, entry, own, tiling.m),)
 
@@ -115,8 +149,11 @@ def by_groups(
             if SWAP:
                 total *= factors(ending.a_factor, ending.a_factor_strides, entry, other, tiling.m)
             else:
-                total *= factors(ending.b_factor, ending.b_factor_strides, entry, other, tiling.n)
+                total *= factors(ending.b_factor, ending.b_factor_strides, weight_entry, other, tiling.n)
             if ending.bias is not None:
                 total += factors(ending.bias, (0, 1), entry, own if SWAP else other, tiling.n)
-            store_tile(ending.c, total, plane, i + 64 * slab, j, SWAP)
+            if ending.c_strides is None:
+                store_tile(ending.c, total, plane, i + 64 * slab, j, SWAP)
+            else:
+                _store_within(ending, total, plane, i + 64 * slab, j, end, tiling.n, SWAP)
     tma.store_wait(0)

@@ -11,7 +11,7 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier, mma_v2
 from sweep.kernels.direct import gathered
 from sweep.kernels.hopper import following
 from sweep.kernels.scaled.portable import at_rows
-from sweep.kernels.scaled.ring import Ending, Ring, Tiling, factors, place_of
+from sweep.kernels.scaled.ring import Ending, Ring, Tiling, count_tiles, factors, place_of
 from sweep.kernels.scaled.shuffle import unpack
 
 
@@ -20,9 +20,10 @@ def _add_stage(totals: gl.tuple, ring: Ring, stage: gl.tensor, DEPTH: gl.constex
     SUMS: gl.constexpr = totals[0].type.layout
     WARPS: gl.constexpr = totals[0].shape[0]
     FP4: gl.constexpr = ring.weights.dtype == gl.int32
-    LEFT: gl.constexpr = gl.DotOperandLayout(0, SUMS, 2 if FP4 else 4)
-    tokens = ring.tokens.index(stage).permute((0, 2, 1)).load(gl.DotOperandLayout(1, SUMS, 2 if FP4 else 4))
-    if not FP4:
+    FP8: gl.constexpr = ring.weights.dtype == gl.float8e4nv
+    LEFT: gl.constexpr = gl.DotOperandLayout(0, SUMS, 4 if FP8 else 2)
+    tokens = ring.tokens.index(stage).permute((0, 2, 1)).load(gl.DotOperandLayout(1, SUMS, 4 if FP8 else 2))
+    if FP8:
         tokens = tokens.to(gl.float16)
         if DEPTH:
             token_scales = ring.token_scales.index(stage).reshape([WARPS, totals[0].shape[2]])
@@ -36,7 +37,7 @@ def _add_stage(totals: gl.tuple, ring: Ring, stage: gl.tensor, DEPTH: gl.constex
             weights = unpack(ring.weights.index(slot).reshape([WARPS, 128]), scale, DEPTH, tokens.dtype)
             total = mma_v2(gl.convert_layout(weights, LEFT, assert_trivial=True), tokens, totals[box])
         else:
-            weights = ring.weights.index(slot).load(LEFT).to(gl.float16)
+            weights = ring.weights.index(slot).load(LEFT).to(tokens.dtype)
             total = mma_v2(weights, tokens, gl.zeros_like(totals[box]) if DEPTH else totals[box])
             if DEPTH:
                 scale = ring.weight_scales.index(slot).load(gl.SliceLayout(1, gl.SliceLayout(1, SUMS)))
@@ -46,7 +47,7 @@ def _add_stage(totals: gl.tuple, ring: Ring, stage: gl.tensor, DEPTH: gl.constex
 
 
 @gluon.jit
-def by_warps(ring: Ring, tiling: Tiling, ending: Ending, DEPTH: gl.constexpr) -> None:
+def by_warps(ring: Ring, tiling: Tiling, ending: Ending, DEPTH: gl.constexpr, EXPERTS: gl.constexpr) -> None:
     STAGES: gl.constexpr = ring.tokens.shape[0]
     WARPS: gl.constexpr = ring.tokens.shape[1]
     TOKENS: gl.constexpr = ring.tokens.shape[2]
@@ -54,8 +55,9 @@ def by_warps(ring: Ring, tiling: Tiling, ending: Ending, DEPTH: gl.constexpr) ->
     SUMS: gl.constexpr = gl.NVMMADistributedLayout([2, 0], [WARPS, 1, 1], [1, 16, 8])
     RESULTS: gl.constexpr = gl.SliceLayout(0, gathered(WARPS, 16))
     stage, phase = gl.to_tensor(0), gl.to_tensor(0)
-    for index in range(gl.program_id(0), tiling.tiles, gl.num_programs(0)):
-        entry, plane, row, column = place_of(index, ring, tiling)
+    tiles, table = count_tiles(ring, tiling, EXPERTS)
+    for index in range(gl.program_id(0), tiles, gl.num_programs(0)):
+        entry, weight_entry, plane, row, end, column = place_of(index, ring, tiling, table)
         columns = column + gl.arange(0, 16, gl.SliceLayout(1, RESULTS))[:, None]
         rows = row + gl.arange(0, TOKENS, gl.SliceLayout(0, RESULTS))[None, :]
         # Asked for now, so that the end does not wait for memory.
@@ -64,7 +66,9 @@ def by_warps(ring: Ring, tiling: Tiling, ending: Ending, DEPTH: gl.constexpr) ->
         biases: gl.tuple = ()
         totals: gl.tuple = ()
         for box in gl.static_range(BOXES):
-            b_factors += (factors(ending.b_factor, ending.b_factor_strides, entry, columns + 16 * box, tiling.n),)
+            b_factors += (
+                factors(ending.b_factor, ending.b_factor_strides, weight_entry, columns + 16 * box, tiling.n),
+            )
             biases += (factors(ending.bias, (0, 1), entry, columns + 16 * box, tiling.n, 0.0),)
             totals += (gl.zeros([WARPS, 16, TOKENS], gl.float32, SUMS),)
 
@@ -79,4 +83,4 @@ def by_warps(ring: Ring, tiling: Tiling, ending: Ending, DEPTH: gl.constexpr) ->
             total = gl.sum(gl.convert_layout(totals[box], gathered(WARPS, 16)), axis=0)
             result = (total * b_factors[box] * a_factor + biases[box]).to(c.dtype.element_ty)
             own = columns + 16 * box
-            gl.store(c + own.to(gl.int64) * ending.c_strides[2], result, (rows < tiling.m) & (own < tiling.n))
+            gl.store(c + own.to(gl.int64) * ending.c_strides[2], result, (rows < end) & (own < tiling.n))

@@ -1,4 +1,4 @@
-"""The function that users call with quantised weights."""
+"""The functions that users call for quantised and grouped products."""
 
 import torch
 from torch import Tensor
@@ -9,8 +9,11 @@ from sweep.kernels.call import DTYPES, Plan, check_ending, kind_of, plans, resul
 from sweep.kernels.config import Card, KernelConfig
 from sweep.kernels.launch import card_of, has_pdl
 from sweep.kernels.scaled.elements import quantize_into, widen
+from sweep.kernels.scaled.experts import MOST_EXPERTS
 from sweep.kernels.scaled.launch import Side, can_stream, schedule, side_of, with_dense_rows
 from sweep.kernels.scaled.shuffle import Shuffled
+
+type Weights = Tensor | Quantized | Shuffled
 
 
 def scaled_matmul(
@@ -30,25 +33,66 @@ def scaled_matmul(
     e2m1, with half as many columns. `fast_accum` lets an FP8 sum stay in the matrix units, which keep about 14 bits.
     With `pdl`, `b` is read while the previous kernel is still running, so it must not be that kernel's output.
     """
+    if isinstance(b, Tensor):
+        raise ValueError("b must come from quantize(..., weight=True), or from preshuffle")
+    return _multiply(a, b, bias, None, out, pdl, fast_accum, config)
+
+
+def grouped_matmul(
+    a: Tensor | Quantized,
+    b: Weights,
+    offsets: Tensor,
+    *,
+    out: Tensor | None = None,
+    pdl: bool = False,
+    fast_accum: bool = False,
+    config: KernelConfig | None = None,
+) -> Tensor:
+    """Each expert's rows of `a` times its weight, in one launch. Otherwise as `scaled_matmul`.
+
+    `a` is [M, K], sorted by expert, and `b` is [E, K, N]: quantised, or in `a`'s 16-bit type. `offsets` has, in int32
+    on the card, where each expert's rows end. It is read when the kernel runs, so a graph may be replayed with another
+    routing. Rows after the last expert's are left alone.
+    """
+    if offsets.dtype != torch.int32 or offsets.shape != b.shape[:-2] or not offsets.is_contiguous():
+        raise ValueError(f"offsets must be contiguous int32, with one for each entry of b, {tuple(b.shape)}")
+    if len(a.shape) != 2 or len(b.shape) != 3 or a.shape[1] != b.shape[1]:
+        raise ValueError(f"cannot multiply shapes {tuple(a.shape)} and {tuple(b.shape)} by groups")
+    if not 1 <= b.shape[0] <= MOST_EXPERTS:
+        raise ValueError(f"there must be from 1 to {MOST_EXPERTS} experts, not {b.shape[0]}")
+    return _multiply(a, b, None, offsets, out, pdl, fast_accum, config)
+
+
+def _multiply(
+    a: Tensor | Quantized,
+    b: Weights,
+    bias: Tensor | None,
+    offsets: Tensor | None,
+    out: Tensor | None,
+    pdl: bool,
+    fast_accum: bool,
+    config: KernelConfig | None,
+) -> Tensor:
+    shape = result_shape(a, b) if offsets is None else (a.shape[0], b.shape[2])
     if out is None:
-        out = b.data.new_empty(result_shape(a, b), dtype=a.dtype if isinstance(a, Tensor) else torch.bfloat16)
+        out = b.data.new_empty(shape, dtype=a.dtype if isinstance(a, Tensor) else torch.bfloat16)
     elif out.dtype == torch.uint8:
-        shape = result_shape(a, b)
         if out.shape != (packed := (*shape[:-1], (shape[-1] + 1) // 2)):
             raise ValueError(f"out has shape {tuple(out.shape)}, and the packed product {packed}")
         whole = out.new_empty(shape, dtype=torch.float32)
-        scaled_matmul(a, b, bias, out=whole, pdl=pdl, fast_accum=fast_accum, config=config)
+        _multiply(a, b, bias, offsets, whole, pdl, fast_accum, config)
         return quantize_into(whole, Quantized("fp4", shape, out), pdl=has_pdl(card_of(out.device))).data
 
-    left, right = side_of(a), side_of(b)
+    left, right = side_of(a)._replace(offsets=offsets), side_of(b)
     key = *map(_kinds, (left, right)), a.shape, b.shape, kind_of(bias), kind_of(out), pdl, fast_accum, config
     if (plan := plans.get(key)) is None:
-        _check(a, b, bias, out)
+        check_ending(shape, a.shape[-1], bias, out, *left[:3], *right[:3], offsets)
+        _check(a, b, out, grouped=offsets is not None)
     if not out.numel():
         return out
     if isinstance(a, Quantized) and a.form.bits == 4:
         # The product follows a kernel of ours that leaves `b` alone, so their overlap is always safe.
-        left, pdl = Side(widen(a, pdl), factor=a.tensor_scale), has_pdl(card_of(out.device))
+        left, pdl = Side(widen(a, pdl), factor=a.tensor_scale, offsets=offsets), has_pdl(card_of(out.device))
     elif right.shuffled:
         left = with_dense_rows(left)
     if plan is None:
@@ -60,35 +104,35 @@ def scaled_matmul(
 
 def refusal(act_dtype: str, dtype: str, card: Card) -> str | None:
     """Why these formats cannot be multiplied."""
-    if not FORMATS[dtype].quantized:
-        return "only a product with quantised weights can have other quantised operands"
+    if FORMATS[dtype].bits == 32:
+        return "a grouped product, or one with a quantised operand, takes no 32-bit weights"
     if FORMATS[dtype].bits == 4:
         suits = act_dtype in ("bf16", "fp16") or FORMATS[act_dtype].bits == 4
         return None if suits else f"FP4 weights need activations in bf16, fp16 or FP4, not {act_dtype}"
     if act_dtype != dtype:
         return f"{dtype} weights need activations in {dtype} too, not {act_dtype}"
-    return "FP8 needs sm_89 or later" if card.arch < 89 else None
+    return "FP8 needs sm_89 or later" if card.arch < 89 and FORMATS[dtype].bits == 8 else None
 
 
 def _kinds(side: Side) -> tuple:
-    return *map(kind_of, side[:3]), side.format, side.shuffled
+    return *map(kind_of, (*side[:3], side.offsets)), side.format, side.shuffled
 
 
-def _check(a: Tensor | Quantized, b: Quantized | Shuffled, bias: Tensor | None, out: Tensor) -> None:
-    if not isinstance(b, Shuffled) and not (isinstance(b, Quantized) and b.weight):
+def _check(a: Tensor | Quantized, b: Weights, out: Tensor, grouped: bool) -> None:
+    if isinstance(b, Quantized) and not b.weight:
         raise ValueError("b must come from quantize(..., weight=True), or from preshuffle")
     if isinstance(a, Quantized) and a.weight:
         raise ValueError("a was quantised as a weight")
-    if a.shape[:-2] != b.shape[:-2]:
+    if not a.shape[-1] or (a.shape[:-2] != b.shape[:-2] and not grouped):
         raise ValueError(f"cannot multiply shapes {tuple(a.shape)} and {b.shape}")
     if out.dtype not in DTYPES:
         raise ValueError(f"out must have one of {DTYPES}, or be uint8; not {out.dtype}")
-    check_ending(result_shape(a, b), a.shape[-1], bias, out, *side_of(a)[:3], *side_of(b)[:3])
     for name, x in (("a", a), ("b", b)):
         if isinstance(x, Quantized):
             _check_parts(name, x)
     card, names = card_of(out.device), {torch.bfloat16: "bf16", torch.float16: "fp16"}
-    if rule := refusal(names.get(a.dtype, "fp32") if isinstance(a, Tensor) else a.format, b.format, card):
+    act_dtype, dtype = (names.get(x.dtype, "fp32") if isinstance(x, Tensor) else x.format for x in (a, b))
+    if rule := refusal(act_dtype, dtype, card):
         raise ValueError(rule)
     if isinstance(b, Shuffled) and not can_stream(b.shape[-2], FORMATS[b.format].bits, card):
         raise ValueError("pre-shuffled weights need sm_90")

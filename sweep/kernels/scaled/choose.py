@@ -1,46 +1,91 @@
-"""Which configs suit a product with quantised weights, best guess first. The constants come from Hopper."""
+"""Which configs suit a quantised or grouped product, best guess first. The constants are Hopper's."""
 
 import dataclasses
 import math
 from collections.abc import Iterator
 
-from sweep.kernels.choose import MOST_CANDIDATES
+from sweep.kernels.choose import MOST_CANDIDATES, soft_max
 from sweep.kernels.choose_streaming import split_to_fill
 from sweep.kernels.config import MOST_STAGES, Card, KernelConfig
 from sweep.kernels.scaled.config import Geometry, ScaledGemm, broken_rule
 
+CLOCKS_PER_US = 1750
+
 
 def candidates(gemm: ScaledGemm, card: Card) -> list[KernelConfig]:
-    found = []
-    for config in _streamed(gemm, card) if gemm.streams else _portable(gemm, card):
-        while config.stages > 2 and broken_rule(config, gemm, card):
-            config = dataclasses.replace(config, stages=config.stages - 1)
-        if not broken_rule(config, gemm, card):
-            found.append(config)
-    if gemm.streams:
-        found.sort(key=lambda config: _estimate_us(Geometry(config, gemm), card))
-    return list(dict.fromkeys(found))[:MOST_CANDIDATES]
+    if not gemm.streams:
+        found = [_shortened(config, gemm, card, 1) for config in _portable(gemm, card)]
+        return list(dict.fromkeys(filter(None, found)))
+    rings = [Geometry(config, gemm) for config in dict.fromkeys(filter(None, _streamed(gemm, card)))]
+    return [ring.config for ring in sorted(rings, key=lambda ring: _estimate_us(ring, card))[:MOST_CANDIDATES]]
+
+
+def _shortened(config: KernelConfig, gemm: ScaledGemm, card: Card, resident: int) -> KernelConfig | None:
+    """With as many stages as leave room for so many programs on an SM."""
+    for stages in range(config.stages, resident, -1):
+        config = dataclasses.replace(config, stages=stages)
+        if Geometry(config, gemm).resident(card) >= resident and not broken_rule(config, gemm, card):
+            return config
+    return None
+
+
+def _fitting_rows(gemm: ScaledGemm) -> int:
+    return 1 << (gemm.rows - 1).bit_length()
 
 
 def _portable(gemm: ScaledGemm, card: Card) -> Iterator[KernelConfig]:
-    rows = min(128, max(16, 1 << (gemm.m - 1).bit_length()))
+    rows = min(128, max(16, _fitting_rows(gemm)))
     for block_m, block_n, warps in ((rows, 128, 8), (min(rows, 64), 64, 4), (16, 32, 2))[rows < 128 :]:
-        split = split_to_fill(gemm.tiles(block_m, block_n), 4 * card.sms, gemm.k // 256)
+        split = 1 if gemm.experts else split_to_fill(gemm.tiles(block_m, block_n), 4 * card.sms, gemm.k // 256)
         for each in (split, 1):
             yield KernelConfig("portable", block_m, block_n, 128, warps, 3, each)
 
 
-def _streamed(gemm: ScaledGemm, card: Card) -> Iterator[KernelConfig]:
-    rows = min(64, max(8, 1 << (gemm.m - 1).bit_length()))
-    if gemm.m <= 64 or not gemm.tma_out:
-        for block_n in (16, 32, 48, 64):
-            yield KernelConfig("thin", min(rows, 32), block_n, 8 * gemm.chunk, 8, MOST_STAGES)
-    for block_m, block_n, warps in ((rows, 64, 4), (rows, 128, 8), (128, 128, 8), (256, 128, 8)):
-        for split in {1, split_to_fill(gemm.tiles(block_m, block_n), card.sms, gemm.k // 256)}:
-            yield KernelConfig("broad", block_m, block_n, 128, warps, MOST_STAGES, split)
+def _streamed(gemm: ScaledGemm, card: Card) -> Iterator[KernelConfig | None]:
+    rows = max(8, _fitting_rows(gemm))
+    menu = []
+    if rows <= 64:
+        menu += [("thin", min(rows, 32), n, warps * gemm.chunk, warps) for n in (16, 32, 48, 64) for warps in (4, 8)]
+    for block_m in (each for each in (8, 16, 32, 64, 128, 256) if min(rows // 2, 64) <= each <= rows):
+        deep = 256 if block_m <= 64 else 128
+        menu += [("broad", block_m, n, deep, warps) for n, warps in ((32, 4), (64, 4), (64, 8), (128, 8))]
+        menu += [("broad", block_m, n, gemm.chunk, 8) for n in (128, 256) if block_m * n == 128 * 256]
+    for tile in menu:
+        config = KernelConfig(*tile, MOST_STAGES)
+        tiles = gemm.tiles(config.block_m, config.block_n)
+        for resident in (1, 2):
+            most = min(8, resident * card.sms // tiles, gemm.k // (2 * config.block_k))
+            for split in {1, max(1, most if config.kernel == "broad" and not gemm.experts else 1)}:
+                yield _shortened(dataclasses.replace(config, split_k=split), gemm, card, resident)
+
+
+def _step_clocks(ring: Geometry, sharing: int) -> float:
+    """Of one stage, with so many programs on the SM."""
+    config, gemm = ring
+    if ring.groups:
+        width = config.block_m if ring.swapped else config.block_n
+        products = config.block_m * config.block_n // (64 * width) * ring.chunks
+        between = 170 if gemm.bits == 4 else 60 + width * gemm.promotes
+        alone = products / ring.groups * (2 * max(width, 16) + between) + 80
+        busy = products * max(2.0 * width, 100 if gemm.bits == 4 else 40)
+    else:
+        per_box = {4: 90, 8: 70, 16: 20}[gemm.bits] + config.block_m * gemm.chunk / 24
+        busy = config.warps / 4 * (ring.boxes * per_box + config.block_m * (4 if gemm.bits == 8 else 1) + 20)
+        alone = busy + 150
+    return max(alone, sharing * busy, sharing * ring.stage_bytes / 55)
 
 
 def _estimate_us(ring: Geometry, card: Card) -> float:
+    """Only the order matters."""
     config, gemm = ring
-    waves = math.ceil(gemm.tiles(config.block_m, config.block_n) * config.split_k / card.sms)
-    return waves * (config.block_m + 32) * (config.block_n + 16) / config.split_k
+    tiles, split = gemm.tiles(config.block_m, config.block_n) * config.split_k, config.split_k
+    per_sm = math.ceil(tiles / card.sms)
+    sharing = min(per_sm, ring.resident(card))
+    ending = 200 + (config.block_m * config.block_n / 16 if ring.groups else 100 * ring.boxes)
+    tile = math.ceil(gemm.k / (config.block_k * split)) * _step_clocks(ring, sharing) + ending
+    from_dram = gemm.weights * gemm.n * gemm.k * gemm.bits / 8 / 3.1e6
+    # Too few bytes in flight leave the memory idle.
+    in_flight = min(tiles, sharing * card.sms) * config.stages * config.block_n * config.block_k * gemm.bits / 8
+    from_dram *= soft_max(1, 2.5e6 / in_flight, 3)
+    adding = 1.7 + 8 * gemm.batch * gemm.m * gemm.n * split / 2.2e6 if split > 1 else 0
+    return soft_max(from_dram, per_sm / sharing * tile / CLOCKS_PER_US, 4) + adding

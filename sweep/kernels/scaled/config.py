@@ -1,4 +1,4 @@
-"""The rules that a config must keep with quantised weights."""
+"""The rules that a config must keep in a quantised or grouped product."""
 
 from typing import NamedTuple
 
@@ -22,9 +22,20 @@ class ScaledGemm(NamedTuple):
     out_size: int
     shuffled: bool
     streams: bool  # the ring can be fed from these operands
-    tma_out: bool  # C's rows are dense and start on 16 bytes
+    tma_out: bool  # TMA can store its tiles
     pdl: bool = False
     fast_accum: bool = False
+    experts: int = 0  # of a grouped product, whose batch is 1
+
+    @property
+    def weights(self) -> int:
+        """How many are read, at the most."""
+        return min(self.experts, self.m) or self.batch
+
+    @property
+    def rows(self) -> int:
+        """That meet one weight. Routing is not known here, so an expert's is a guess with some room."""
+        return min(self.m, -(-5 * self.m // (4 * self.weights))) if self.experts else self.m
 
     @property
     def chunk(self) -> int:
@@ -36,7 +47,7 @@ class ScaledGemm(NamedTuple):
         return self.bits == 8 and (self.depth > 0 or not self.fast_accum)
 
     def tiles(self, block_m: int, block_n: int) -> int:
-        return self.batch * -(-self.m // block_m) * -(-self.n // block_n)
+        return self.weights * -(-self.rows // block_m) * -(-self.n // block_n)
 
 
 class Geometry(NamedTuple):
@@ -109,7 +120,7 @@ class Geometry(NamedTuple):
 def broken_rule(config: KernelConfig, gemm: ScaledGemm, card: Card) -> str | None:
     """Why this config cannot run the product, or None if it can."""
     if config.kernel not in KERNELS:
-        return f"with quantised weights, kernel must be one of {', '.join(KERNELS)}, not '{config.kernel}'"
+        return f"with quantised or grouped weights, kernel must be one of {', '.join(KERNELS)}, not '{config.kernel}'"
     portable = config.kernel == "portable"
     if portable and gemm.shuffled:
         return "the 'portable' kernel reads weights as they are stored, so it needs preshuffle=false"
@@ -119,17 +130,17 @@ def broken_rule(config: KernelConfig, gemm: ScaledGemm, card: Card) -> str | Non
     for name, allowed in _choices(config, gemm).items():
         if getattr(config, name) not in allowed:
             return f"{name} must be one of {', '.join(map(str, allowed))} here, not {getattr(config, name)}"
-    if not 1 <= config.split_k <= (most := min(64, -(-gemm.k // config.block_k))):
+    if not 1 <= config.split_k <= (most := min(1 if gemm.experts else 64, -(-gemm.k // config.block_k))):
         return f"split_k must be from 1 to {most} here, not {config.split_k}"
     if config.stages < (least := 1 if portable else 2):
         return f"stages must be at least {least}, not {config.stages}"
-    if config.kernel == "broad" and not gemm.tma_out:
-        return "the 'broad' kernel needs dense rows of C that start on 16 bytes"
 
     ring = Geometry(config, gemm)
     if portable:
         registers = 2 * config.block_m * config.block_n // (32 * config.warps)
-        needed = (config.stages + 1) * (config.block_m + config.block_n) * config.block_k * 8 // gemm.bits
+        # FP4's operands are also kept as the matrix units read them, perhaps in 32 bits.
+        block = (config.block_m + config.block_n) * config.block_k
+        needed = block * (config.stages * (1 if gemm.bits == 8 else 2) + 2 * (gemm.bits == 4)) + 1024
     else:
         registers, needed = ring.sum_registers + 24, ring.shared_bytes
     if registers > ring.registers(1)[1]:
@@ -152,7 +163,7 @@ def _choices(config: KernelConfig, gemm: ScaledGemm) -> dict[str, tuple[int, ...
         rules = {"warps": (4, 8, 16), "block_m": tokens[:4], "block_n": widths, "block_k": (config.warps * gemm.chunk,)}
     else:
         slab = 16 * config.warps
-        widths = (slab, 2 * slab) if Geometry(config, gemm).swapped else tokens[1:5]
+        widths = (slab, 2 * slab) if Geometry(config, gemm).swapped else tokens[1:]
         depths = tuple(gemm.chunk << each for each in range(4))
         rules = {"warps": (4, 8), "block_m": tokens, "block_n": widths, "block_k": depths}
     return rules | {"slices": (1,)}

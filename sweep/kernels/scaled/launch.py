@@ -1,9 +1,10 @@
-"""From a product with quantised weights and a config to kernel launches."""
+"""From a quantised or grouped product and a config to kernel launches."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
+import triton
 from torch import Tensor
 
 from sweep.formats import FORMATS
@@ -37,6 +38,7 @@ class Side(NamedTuple):
     factor: Tensor | None = None  # those that do not, and are applied to the finished sum
     format: str | None = None
     shuffled: bool = False
+    offsets: Tensor | None = None  # with the A of a grouped product
 
 
 def side_of(x: Tensor | Quantized | Shuffled) -> Side:
@@ -63,8 +65,8 @@ def with_dense_rows(a: Side) -> Side:
 
 
 def describe(a: Side, b: Side, out: Tensor, pdl: bool, fast_accum: bool, card: Card) -> ScaledGemm:
-    form, k = FORMATS[b.format or ""], a.data.shape[-1]
-    readable = b.shuffled or (form.bits == 8 and dense_rows(b.data.mT))
+    form, k = FORMATS[b.format or "bf16"], a.data.shape[-1]
+    readable = b.shuffled or (form.bits > 4 and dense_rows(b.data.mT))
     return ScaledGemm(
         batch=len(out) if out.ndim == 3 else 1,
         m=out.shape[-2],
@@ -75,9 +77,10 @@ def describe(a: Side, b: Side, out: Tensor, pdl: bool, fast_accum: bool, card: C
         out_size=out.element_size(),
         shuffled=b.shuffled,
         streams=can_stream(k, form.bits, card) and readable and dense_rows(a.data),
-        tma_out=out.stride(-1) == 1 and rows_aligned(out, 16 // out.element_size()),
+        tma_out=a.offsets is None and out.stride(-1) == 1 and rows_aligned(out, 16 // out.element_size()),
         pdl=pdl,
         fast_accum=fast_accum,
+        experts=0 if a.offsets is None else len(a.offsets),
     )
 
 
@@ -109,19 +112,21 @@ def _product(tensors: Tensors, gemm: ScaledGemm, config: KernelConfig, card: Car
     a, b, _, _, c = tensors
     batch, m, n, k = gemm[:4]
     split, tiles_m, tiles_n = config.split_k, -(-m // config.block_m), -(-n // config.block_n)
-    tiles = batch * split * tiles_m * tiles_n
+    # Each expert may have one ragged row of tiles.
+    tiles = (tiles_m + gemm.weights if gemm.experts else batch * split * tiles_m) * tiles_n
     tiling = tiles_m, tiles_n, inverses_of(tiles_m, tiles_n, batch, split), -(-k // (config.block_k * split)), split
     a_strides = [_by_row(each, weight=False) for each in a[:3]]
     b_strides = [_by_row(each, weight=True) for each in b[:3]]
     constants: dict[str, Any] = {"DEPTH": gemm.depth, "PROMOTE": gemm.promotes, **pdl_options(gemm.pdl)}
+    constants["EXPERTS"] = gemm.experts and max(32, triton.next_power_of_2(gemm.experts))
 
     def pointers(t: Tensors) -> tuple:
-        return *t.a[:3], *t.b[:3], t.bias if split == 1 else None, t.target
+        return *t.a[:3], *t.b[:3], t.bias if split == 1 else None, t.target, t.a.offsets
 
     if config.kernel == "portable":
         constants |= {"BLOCK_M": config.block_m, "BLOCK_N": config.block_n, "BLOCK_K": config.block_k}
         constants |= {"num_warps": config.warps, "num_stages": config.stages}
-        sizes: tuple = (m, n, (k, (k + 1) // 2), *a_strides, *b_strides, strides_of(c), *tiling)
+        sizes: tuple = (gemm.experts, m, n, (k, (k + 1) // 2), *a_strides, *b_strides, strides_of(c), *tiling)
         return Launch(portable, tiles, pointers, sizes, constants)
 
     ring = Geometry(config, gemm)
@@ -130,6 +135,7 @@ def _product(tensors: Tensors, gemm: ScaledGemm, config: KernelConfig, card: Car
     constants |= {"BOXES": ring.boxes, "STAGES": config.stages, "GROUPS": ring.groups}
     constants |= {"SWAP": ring.swapped, "REGISTERS": registers, "maxnreg": at_launch}
     constants["num_warps"] = config.warps // max(1, ring.groups)
+    constants["ALIGNED"] = bool(ring.groups) and n % 8 == 0 and c.stride(-1) == 1 and rows_aligned(c, 8)
     if gemm.bits == 4:  # its scales come by TMA
         b_strides[1] = 0, 0, 0
     describers = _describers(tensors, ring)
@@ -137,9 +143,18 @@ def _product(tensors: Tensors, gemm: ScaledGemm, config: KernelConfig, card: Car
     def descriptors(t: Tensors) -> tuple:
         return tuple(each(x) if each else x for each, x in zip(describers, pointers(t), strict=True))
 
-    strides = *a_strides[1:], *b_strides[1:], (0, 0, 0) if ring.groups else strides_of(c)
+    strides = *a_strides[1:], *b_strides[1:], None if describers[-2] else strides_of(c)
     # A broad tile that would overhang the last token moves back, as in `locate_corner`.
-    sizes = (m, n, k // gemm.chunk, *strides, *tiling, tiles, max(0, m - config.block_m) if ring.groups else m)
+    sizes = (
+        gemm.experts,
+        m,
+        n,
+        k // gemm.chunk,
+        *strides,
+        *tiling,
+        tiles,
+        max(0, m - config.block_m) if ring.groups else m,
+    )
     return Launch(streamed, min(tiles, resident * card.sms), descriptors, sizes, constants)
 
 
@@ -149,7 +164,7 @@ def _describers(tensors: Tensors, ring: Geometry) -> list[Callable[[Tensor], Any
     chunks = gemm.k // gemm.chunk
 
     def rows_of(x: Tensor, rows: int, box_rows: int, chunk_stride: int, row_stride: int) -> Callable[[Tensor], Any]:
-        shape, box = [chunks, gemm.batch * rows, gemm.chunk], [ring.chunks, box_rows, gemm.chunk]
+        shape, box = [chunks, rows, gemm.chunk], [ring.chunks, box_rows, gemm.chunk]
         return boxes_of(x.dtype, shape, [chunk_stride, row_stride, 1], box)
 
     def words_of(x: Tensor) -> Callable[[Tensor], Any]:
@@ -157,12 +172,16 @@ def _describers(tensors: Tensors, ring: Geometry) -> list[Callable[[Tensor], Any
         box = [ring.chunks, ring.box_rows // 16, x.shape[2]]
         return boxes_of(torch.int32, list(view.shape), list(view.stride()), box, swizzled=False)
 
-    for_a, for_blocks, for_c = rows_of(a.data, gemm.m, config.block_m, gemm.chunk, a.data.stride(-2)), None, None
+    for_a, for_blocks, for_c = (
+        rows_of(a.data, gemm.batch * gemm.m, config.block_m, gemm.chunk, a.data.stride(-2)),
+        None,
+        None,
+    )
     if gemm.bits == 4:
         for_b, for_blocks = words_of(b.data), None if b.blocks is None else words_of(b.blocks)
     else:
         strides = b.data.stride()[:2] if b.shuffled else (gemm.chunk, b.data.stride(-1))
-        for_b = rows_of(b.data, gemm.n, ring.box_rows, *strides)
-    if ring.groups:
+        for_b = rows_of(b.data, (gemm.experts or gemm.batch) * gemm.n, ring.box_rows, *strides)
+    if ring.groups and gemm.tma_out:
         for_c = describer(c, *((ring.stored_width, 64) if ring.swapped else (64, ring.stored_width)), gluon=True)
-    return [for_a, None, None, for_b, for_blocks, None, None, for_c]
+    return [for_a, None, None, for_b, for_blocks, None, None, for_c, None]

@@ -1,9 +1,10 @@
-"""The kernel for quantised weights as they are stored. It takes any size and strides, on any card."""
+"""The kernel for quantised and grouped products on any card. It takes any size, and weights as they are stored."""
 
 import triton
 import triton.language as tl
 
 from sweep.kernels.scaled.elements import load_fp4
+from sweep.kernels.scaled.experts import locate_expert, tile_table
 from sweep.kernels.tiles import follow_previous_kernel, locate
 
 
@@ -12,7 +13,7 @@ def at_rows(pointer: tl.tensor, strides: tl.tuple, entry: tl.tensor, rows: tl.te
     return pointer + entry.to(tl.int64) * strides[0] + rows.to(tl.int64) * strides[1]
 
 
-@triton.jit(do_not_specialize=["m", "tiles_m", "tiles_n", "steps", "split"])
+@triton.jit(do_not_specialize=["m", "experts", "tiles_m", "tiles_n", "steps", "split"])
 def portable(
     a: tl.tensor,
     a_blocks: tl.tensor,
@@ -22,6 +23,8 @@ def portable(
     b_factor: tl.tensor,
     bias: tl.tensor,
     c: tl.tensor,
+    offsets: tl.tensor,
+    experts: tl.tensor,
     m: tl.tensor,
     n: tl.tensor,
     k: tl.tuple,
@@ -42,20 +45,29 @@ def portable(
     BLOCK_K: tl.constexpr,
     DEPTH: tl.constexpr,
     PROMOTE: tl.constexpr,
+    EXPERTS: tl.constexpr,
     PDL: tl.constexpr,
 ) -> None:
     """Strides are (batch, row, along K), and `k` is in elements and in FP4's bytes. The tile is weights × tokens."""
-    entry, plane, row, column = locate(tl.program_id(0), tiles_m, tiles_n, inverses, False)
-    rows, columns = row * BLOCK_M + tl.arange(0, BLOCK_M)[None, :], column * BLOCK_N + tl.arange(0, BLOCK_N)[:, None]
+    follow_previous_kernel(PDL)
+    if EXPERTS:
+        table = tile_table(offsets, tl.arange(0, EXPERTS), experts, m, BLOCK_M)
+        if tl.program_id(0) >= tl.max(table, 0) * tiles_n:
+            return
+        expert, row, end, column = locate_expert(tl.program_id(0), table, offsets, m, tiles_n, inverses[0], BLOCK_M)
+        entry, plane = expert * 0, expert * 0
+    else:
+        entry, plane, row, column = locate(tl.program_id(0), tiles_m, tiles_n, inverses, False)
+        expert, row, end = entry, row * BLOCK_M, m
+    rows, columns = row + tl.arange(0, BLOCK_M)[None, :], column * BLOCK_N + tl.arange(0, BLOCK_N)[:, None]
     # Beyond an edge the last row is read again; the store leaves it out.
     tokens, outputs = tl.minimum(rows, m - 1), tl.minimum(columns, n - 1)
-    a, b = at_rows(a, a_strides, entry, tokens), at_rows(b, b_strides, entry, outputs)
+    a, b = at_rows(a, a_strides, entry, tokens), at_rows(b, b_strides, expert, outputs)
     FP4: tl.constexpr = b.dtype.element_ty == tl.uint8
     if DEPTH:
-        b_blocks = at_rows(b_blocks, b_block_strides, entry, outputs if FP4 else outputs // 128)
+        b_blocks = at_rows(b_blocks, b_block_strides, expert, outputs if FP4 else outputs // 128)
         if not FP4:
             a_blocks = at_rows(a_blocks, a_block_strides, entry, tokens)
-    follow_previous_kernel(PDL)
 
     total = tl.zeros((BLOCK_N, BLOCK_M), tl.float32)
     for step in range(steps):
@@ -80,8 +92,8 @@ def portable(
     if a_factor is not None:
         total *= tl.load(at_rows(a_factor, a_factor_strides, entry, tokens))
     if b_factor is not None:
-        total *= tl.load(at_rows(b_factor, b_factor_strides, entry, outputs))
+        total *= tl.load(at_rows(b_factor, b_factor_strides, expert, outputs))
     if bias is not None:
         total += tl.load(bias + outputs).to(tl.float32)
     c = at_rows(c, c_strides, plane, rows) + columns.to(tl.int64) * c_strides[2]
-    tl.store(c, total.to(c.dtype.element_ty), (rows < m) & (columns < n))
+    tl.store(c, total.to(c.dtype.element_ty), (rows < end) & (columns < n))

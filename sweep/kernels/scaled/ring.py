@@ -12,6 +12,7 @@ from triton.experimental.gluon.language.nvidia.hopper import async_copy, mbarrie
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from sweep.kernels.hopper import copy_in, following
+from sweep.kernels.scaled.experts import locate_expert, tile_table
 from sweep.kernels.scaled.portable import at_rows
 from sweep.kernels.tiles import locate_corner
 
@@ -40,6 +41,19 @@ class Tiling(NamedTuple):
     steps: gl.tensor
     m: gl.tensor
     n: gl.tensor
+    offsets: gl.tensor  # None, unless the product is grouped
+    experts: gl.tensor
+
+
+class Place(NamedTuple):
+    """Of a tile."""
+
+    entry: gl.tensor  # of A
+    weight_entry: gl.tensor
+    plane: gl.tensor  # of C, or of the partial sums
+    row: gl.tensor
+    end: gl.tensor  # of the rows that it may store
+    column: gl.tensor
 
 
 class Sources(NamedTuple):
@@ -64,13 +78,32 @@ class Ending(NamedTuple):
     bias: gl.tensor
     c: gl.tensor
     c_strides: gl.tuple
+    aligned: gl.constexpr  # C's rows are dense, and start and end on 8 elements
 
 
 @gluon.jit
-def place_of(index: gl.tensor, ring: Ring, tiling: Tiling) -> gl.tuple:
-    """Tile number → (batch entry, plane, first token, first column)."""
-    ROWS: gl.constexpr = ring.weights.shape[2] * (16 if ring.weights.dtype == gl.int32 else 1)
-    return locate_corner(index, tiling, ring.tokens.shape[2], ring.weights.shape[0] // ring.tokens.shape[0] * ROWS)
+def count_tiles(ring: Ring, tiling: Tiling, EXPERTS: gl.constexpr) -> gl.tuple:
+    """With the table that `place_of` needs for a grouped product. Each warp has all of it, so nothing is shared."""
+    tiles, table = tiling.tiles, 0
+    if EXPERTS:
+        each = gl.arange(0, EXPERTS, gl.BlockedLayout([EXPERTS // 32], [32], [gl.num_warps()], [0]))
+        table = tile_table(tiling.offsets, each, tiling.experts, tiling.m, ring.tokens.shape[2])
+        tiles = gl.max(table, 0) * tiling.tiles_n
+    return tiles, table
+
+
+@gluon.jit
+def place_of(index: gl.tensor, ring: Ring, tiling: Tiling, table: gl.tensor) -> Place:
+    TOKENS: gl.constexpr = ring.tokens.shape[2]
+    BOX: gl.constexpr = ring.weights.shape[2] * (16 if ring.weights.dtype == gl.int32 else 1)
+    COLUMNS: gl.constexpr = ring.weights.shape[0] // ring.tokens.shape[0] * BOX
+    if tiling.offsets is None:
+        entry, plane, row, column = locate_corner(index, tiling, TOKENS, COLUMNS)
+        place = Place(entry, entry, plane, row, tiling.m, column)
+    else:
+        found = locate_expert(index, table, tiling.offsets, tiling.m, tiling.tiles_n, tiling.inverses[0], TOKENS)
+        place = Place(index * 0, found[0], index * 0, found[1], found[2], found[3] * COLUMNS)
+    return place
 
 
 @gluon.jit
@@ -96,35 +129,34 @@ def _copy_boxes(
 
 @gluon.jit
 def _copy_fp8_scales(
-    ring: Ring, sources: Sources, tiling: Tiling, stage: gl.tensor, chunk: gl.tensor, place: gl.tuple
+    ring: Ring, sources: Sources, tiling: Tiling, stage: gl.tensor, chunk: gl.tensor, place: Place
 ) -> None:
     """Word by word, since TMA needs strides that these need not have."""
-    entry, _, row, column = place
     CHUNKS: gl.constexpr = ring.tokens.shape[1]
     TOKENS: gl.constexpr = ring.tokens.shape[2]
     BOXES: gl.constexpr = ring.weights.shape[0] // ring.tokens.shape[0]
     LINE: gl.constexpr = gl.BlockedLayout([1], [32], [1], [0])
     each = gl.arange(0, CHUNKS * TOKENS, LINE)
     depths = gl.minimum(chunk + each // TOKENS, sources.chunks - 1).to(gl.int64) * sources.token_scale_strides[2]
-    rows = gl.minimum(row + each % TOKENS, tiling.m - 1)
-    starts = at_rows(sources.token_scales, sources.token_scale_strides, entry, rows)
+    rows = gl.minimum(place.row + each % TOKENS, tiling.m - 1)
+    starts = at_rows(sources.token_scales, sources.token_scale_strides, place.entry, rows)
     copy_words(ring.token_scales.index(stage), starts + depths)
     depths = gl.minimum(chunk + gl.arange(0, CHUNKS, LINE), sources.chunks - 1) * sources.weight_scale_strides[2]
     for box in gl.static_range(BOXES):
-        block = gl.minimum(column + box * ring.weights.shape[2], tiling.n - 1) >> 7
-        start = at_rows(sources.weight_scales, sources.weight_scale_strides, entry, block)
+        block = gl.minimum(place.column + box * ring.weights.shape[2], tiling.n - 1) >> 7
+        start = at_rows(sources.weight_scales, sources.weight_scale_strides, place.weight_entry, block)
         copy_words(ring.weight_scales.index(stage * BOXES + box), start + depths)
     async_copy.mbarrier_arrive(ring.filled.index(stage), increment_count=False)
 
 
 @gluon.jit
 def fetch(
-    ring: Ring, sources: Sources, tiling: Tiling, stage: gl.tensor, place: gl.tuple, step: gl.tensor, WHAT: gl.constexpr
+    ring: Ring, sources: Sources, tiling: Tiling, stage: gl.tensor, place: Place, step: gl.tensor, WHAT: gl.constexpr
 ) -> None:
-    entry, plane, row, column = place
+    entry, weight_entry, plane, row, _, column = place
     chunk = ((plane - entry * tiling.split) * tiling.steps + step) * ring.tokens.shape[1]
     FP4: gl.constexpr = ring.weights.dtype == gl.int32
-    weight_row = entry * ((tiling.n + 15) >> 4) + (column >> 4) if FP4 else entry * tiling.n + column
+    weight_row = weight_entry * ((tiling.n + 15) >> 4) + (column >> 4) if FP4 else weight_entry * tiling.n + column
     if WHAT == "tokens":
         _copy_boxes(sources.tokens, ring.tokens, ring.filled, stage, chunk, entry * tiling.m + row)
     elif WHAT == "weights":
@@ -136,17 +168,20 @@ def fetch(
 
 
 @gluon.jit
-def feed(ring: Ring, sources: Sources, tiling: Tiling, WHAT: gl.constexpr, PDL: gl.constexpr) -> None:
+def feed(
+    ring: Ring, sources: Sources, tiling: Tiling, WHAT: gl.constexpr, EXPERTS: gl.constexpr, PDL: gl.constexpr
+) -> None:
     """One warp's work. Under PDL, only what depends on the previous kernel waits for it."""
     STAGES: gl.constexpr = ring.tokens.shape[0]
-    DONE: gl.constexpr = 1 if WHAT == "weights" else 0  # steps that started during the set-up
-    if PDL and (WHAT == "tokens" or (WHAT == "scales" and sources.token_scales is not None)):
+    DONE: gl.constexpr = 1 if WHAT == "weights" and not EXPERTS else 0  # steps that started during the set-up
+    if PDL and (EXPERTS > 0 or WHAT == "tokens" or (WHAT == "scales" and sources.token_scales is not None)):
         gdc_wait()
         gdc_launch_dependents()
     if WHAT != "scales" or sources.weight_scales is not None:
         stage, phase = gl.to_tensor(DONE), gl.to_tensor(1)
-        for index in range(gl.program_id(0), tiling.tiles, gl.num_programs(0)):
-            place = place_of(index, ring, tiling)
+        tiles, table = count_tiles(ring, tiling, EXPERTS)
+        for index in range(gl.program_id(0), tiles, gl.num_programs(0)):
+            place = place_of(index, ring, tiling, table)
             for step in range(gl.where(index == gl.program_id(0), DONE, 0), tiling.steps):
                 mbarrier.wait(ring.drained.index(stage), phase)
                 fetch(ring, sources, tiling, stage, place, step, WHAT)

@@ -29,7 +29,7 @@ from triton.experimental.gluon import language as gl
 from sweep.formats import FORMATS
 from sweep.formats.codec import Quantized
 
-CHUNK = {8: 128, 4: 64}  # elements, by the weights' bits
+CHUNK = {16: 64, 8: 128, 4: 64}  # elements, by the weights' bits
 PLACES = ((6, 7, 8, 15), (3, 4, 5, 12), (0, 1, 2, 9), (13, 14, 10, 11))  # of each element's bits, lowest first
 # A stored scale is (byte << shift) + base as a bf16, by the depth of its blocks. With none, it is 2^126.
 SCALE_BITS = {32: (7, 0), 16: (4, 0x7000), 0: (0, 0x7E80)}

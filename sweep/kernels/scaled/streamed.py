@@ -1,4 +1,4 @@
-"""Hopper's kernel for quantised weights, in Gluon: it sets up the ring, and gives each warp its part."""
+"""Hopper's kernel for quantised and grouped products, in Gluon: it sets up the ring, and gives each warp its part."""
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
@@ -34,17 +34,18 @@ def _read(
     DEPTH: gl.constexpr,
     SWAP: gl.constexpr,
     PROMOTE: gl.constexpr,
+    EXPERTS: gl.constexpr,
     PDL: gl.constexpr,
 ) -> None:
     if PDL:  # the tokens' factors are read before any stage has come
         gdc_wait()
     if GROUPS:
-        by_groups(ring, tiling, ending, GROUP, GROUPS, DEPTH, SWAP, PROMOTE)
+        by_groups(ring, tiling, ending, GROUP, GROUPS, DEPTH, SWAP, PROMOTE, EXPERTS)
     else:
-        by_warps(ring, tiling, ending, DEPTH)
+        by_warps(ring, tiling, ending, DEPTH, EXPERTS)
 
 
-@gluon.jit(do_not_specialize=["m", "n", "tiles_m", "tiles_n", "tiles", "split", "steps", "last_row", "chunks"])
+@gluon.jit(do_not_specialize=["m", "experts", "tiles_m", "tiles_n", "tiles", "split", "steps", "last_row", "chunks"])
 def streamed(
     a: gl.tensor,
     a_blocks: gl.tensor,
@@ -54,6 +55,8 @@ def streamed(
     b_factor: gl.tensor,
     bias: gl.tensor,
     c: gl.tensor,
+    offsets: gl.tensor,
+    experts: gl.tensor,
     m: gl.tensor,
     n: gl.tensor,
     chunks: gl.tensor,
@@ -73,12 +76,17 @@ def streamed(
     STAGES: gl.constexpr,
     GROUPS: gl.constexpr,
     REGISTERS: gl.constexpr,
+    ALIGNED: gl.constexpr,
     DEPTH: gl.constexpr,
     SWAP: gl.constexpr,
     PROMOTE: gl.constexpr,
+    EXPERTS: gl.constexpr,
     PDL: gl.constexpr,
 ) -> None:
-    """With no GROUPS, the ring is read by warps. REGISTERS are the second group's."""
+    """With no GROUPS, the ring is read by warps. REGISTERS are the second group's.
+
+    `c` is a descriptor unless it has strides. EXPERTS is a power of two of at least `experts`, or 0.
+    """
     CHUNKS: gl.constexpr = a.block_type.shape[0]
     tokens, weights = _slots(a, STAGES), _slots(b, STAGES * BOXES)
     filled = gl.allocate_shared_memory(gl.int64, [STAGES, 1], mbarrier.MBarrierLayout())
@@ -89,26 +97,26 @@ def streamed(
         token_scales, weight_scales = 0, 0 if b_blocks is None else _slots(b_blocks, STAGES * BOXES)
     ring = Ring(tokens, token_scales, weights, weight_scales, filled, drained)
     sources = Sources(a, a_blocks, b, b_blocks, a_block_strides, b_block_strides, chunks)
-    tiling = Tiling(tiles_m, tiles_n, inverses, last_row, n, tiles, split, steps, m, n)
-    ending = Ending(a_factor, b_factor, a_factor_strides, b_factor_strides, bias, c, c_strides)
+    tiling = Tiling(tiles_m, tiles_n, inverses, last_row, n, tiles, split, steps, m, n, offsets, experts)
+    ending = Ending(a_factor, b_factor, a_factor_strides, b_factor_strides, bias, c, c_strides, ALIGNED)
 
     # Each feeding warp arrives once; but with FP8's scales, each of that one's lanes does.
     ARRIVALS: gl.constexpr = 2 if b_blocks is None else 3 if a_blocks is None else 34
     for stage in gl.static_range(STAGES):
         mbarrier.init(filled.index(stage), count=ARRIVALS)
-        if stage == 0:
+        if stage == 0 and not EXPERTS:
             fence_async_shared()
-            fetch(ring, sources, tiling, 0, place_of(gl.program_id(0), ring, tiling), 0, "weights")
+            fetch(ring, sources, tiling, 0, place_of(gl.program_id(0), ring, tiling, 0), 0, "weights")
         mbarrier.init(drained.index(stage), count=max(1, GROUPS))
     fence_async_shared()
 
     if GROUPS < 2:
         gl.warp_specialize(
             [
-                (_read, (ring, tiling, ending, 0, GROUPS, DEPTH, SWAP, PROMOTE, PDL)),
-                (feed, (ring, sources, tiling, "weights", PDL)),
-                (feed, (ring, sources, tiling, "scales", PDL)),
-                (feed, (ring, sources, tiling, "tokens", PDL)),
+                (_read, (ring, tiling, ending, 0, GROUPS, DEPTH, SWAP, PROMOTE, EXPERTS, PDL)),
+                (feed, (ring, sources, tiling, "weights", EXPERTS, PDL)),
+                (feed, (ring, sources, tiling, "scales", EXPERTS, PDL)),
+                (feed, (ring, sources, tiling, "tokens", EXPERTS, PDL)),
             ],
             [1, 1, 1],
             [FEEDER, FEEDER, FEEDER],
@@ -116,11 +124,11 @@ def streamed(
     else:
         gl.warp_specialize(
             [
-                (_read, (ring, tiling, ending, 0, GROUPS, DEPTH, SWAP, PROMOTE, PDL)),
-                (_read, (ring, tiling, ending, 1, GROUPS, DEPTH, SWAP, PROMOTE, PDL)),
-                (feed, (ring, sources, tiling, "weights", PDL)),
-                (feed, (ring, sources, tiling, "scales", PDL)),
-                (feed, (ring, sources, tiling, "tokens", PDL)),
+                (_read, (ring, tiling, ending, 0, GROUPS, DEPTH, SWAP, PROMOTE, EXPERTS, PDL)),
+                (_read, (ring, tiling, ending, 1, GROUPS, DEPTH, SWAP, PROMOTE, EXPERTS, PDL)),
+                (feed, (ring, sources, tiling, "weights", EXPERTS, PDL)),
+                (feed, (ring, sources, tiling, "scales", EXPERTS, PDL)),
+                (feed, (ring, sources, tiling, "tokens", EXPERTS, PDL)),
             ],
             [4, 1, 1, 1],
             [REGISTERS, FEEDER, FEEDER, FEEDER],

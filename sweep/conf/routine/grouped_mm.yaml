@@ -1,0 +1,2 @@
+grouped_mm:
+  op: grouped_mm
