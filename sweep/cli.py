@@ -2,21 +2,21 @@
 
 import argparse
 import contextlib
+import gc
 import os
 import re
 import sys
 import tempfile
-from pathlib import Path
 from typing import NoReturn
 
+from sweep import commands
+from sweep.commands import COMMANDS
 from sweep.errors import SweepError, printable, unknown
-
-COMMANDS = ("backends", "report", "trials")
 
 
 def main() -> NoReturn:
     try:
-        status = _subcommand() if sys.argv[1:2] and sys.argv[1] in COMMANDS else _sweep()
+        status = commands.run() if sys.argv[1:2] and sys.argv[1] in COMMANDS else _sweep()
     except SweepError as error:
         print(f"sweep: error: {printable(str(error))}", file=sys.stderr)
         status = 1
@@ -27,37 +27,9 @@ def main() -> NoReturn:
     sys.exit(status)
 
 
-def _subcommand() -> int:
-    parser = argparse.ArgumentParser(prog="sweep")
-    commands = parser.add_subparsers(dest="command", required=True)
-    commands.add_parser("backends", description="List the backends, their versions and what they support here.")
-    trials = commands.add_parser("trials", description="List every config that was tried on one shape, best first.")
-    trials.add_argument("run", type=Path, help="a run folder or its results.parquet")
-    trials.add_argument("shape", help="MxNxK or BxMxNxK, as in the summary")
-    report = commands.add_parser("report", description="Print the summary of a finished, running or interrupted run.")
-    report.add_argument("run", type=Path, help="a run folder or its results.parquet")
-    report.add_argument("--all", action="store_true", help="list every shape and failure, however many")
-    arguments = parser.parse_args()
-
-    if arguments.command == "backends":
-        from sweep.backends.survey import print_backends
-
-        print_backends()
-    elif arguments.command == "trials":
-        from sweep.report.trials import print_trials
-
-        print_trials(arguments.run, arguments.shape)
-    else:
-        from sweep.report.summary import print_report
-
-        print_report(arguments.run, everything=arguments.all)
-    return 0
-
-
 def _sweep() -> int:
     import hydra
     from hydra.core.config_store import ConfigStore
-    from hydra.core.override_parser.types import Quote, QuotedString
     from hydra.errors import HydraException
     from omegaconf import DictConfig, OmegaConf
     from omegaconf.errors import OmegaConfBaseException
@@ -65,13 +37,14 @@ def _sweep() -> int:
 
     from sweep.config import CONF, read_settings
     from sweep.hydra_errors import explain
+    from sweep.overrides import override
     from sweep.plan import for_plan, make_plan
     from sweep.schema import Schema, key_help
 
     if listing := sys.argv[1:2] == ["shapes"]:
         del sys.argv[1]
         if sys.argv[1:] and "=" not in sys.argv[1] and not sys.argv[1].startswith("-"):
-            sys.argv[1] = "shapes_from=" + QuotedString(sys.argv[1], Quote.single).with_quotes()
+            sys.argv[1] = override("shapes_from", sys.argv[1])
     if sys.argv[1:2] and re.fullmatch(r"\w+", sys.argv[1]):
         raise unknown("command", sys.argv[1], [*COMMANDS, "shapes"], "A sweep takes KEY=VALUE; see sweep --help.")
     for argument in sys.argv:
@@ -93,11 +66,15 @@ def _sweep() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         OmegaConf.register_new_resolver("scratch", lambda: scratch, replace=True)
         OmegaConf.register_new_resolver("key_help", key_help, replace=True)
+        gc.disable()  # reading a large file makes millions of objects, and no cycles
         try:
             collect()
             sweeps = [(settings, make_plan(settings)) for settings in map(read_settings, configs)]
         except (HydraException, OmegaConfBaseException, YAMLError, OSError, ValueError) as error:
             raise explain(error) from error
+        finally:
+            gc.freeze()
+            gc.enable()
 
     status = 0
     for settings, plan in sweeps:

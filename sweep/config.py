@@ -54,6 +54,7 @@ class Settings:
     layout: tuple[str, ...]
     bias: tuple[bool, ...]
     routing: tuple[str, ...]
+    top_k: tuple[int, ...]
     pdl: tuple[bool, ...]
     preshuffle: tuple[bool, ...]
     fast_accum: tuple[bool, ...]
@@ -107,6 +108,7 @@ def read_settings(config: DictConfig) -> Settings:
         layout=_optional("layout", keys.layout, one_of(LAYOUTS)),
         bias=_optional("bias", keys.bias, flag),
         routing=_optional("routing", keys.routing, one_of(ROUTINGS)),
+        top_k=sizes("top_k", keys.top_k),
         pdl=axis("pdl", keys.pdl, flag),
         preshuffle=axis("preshuffle", keys.preshuffle, flag),
         fast_accum=axis("fast_accum", keys.fast_accum, flag),

@@ -6,11 +6,12 @@ import functools
 import itertools
 import random
 from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 from sweep.config import Chosen, Settings
 from sweep.errors import SweepError
 from sweep.formats import FORMATS, usual_activation
-from sweep.problem import Contender, Event, Problem, Usage
+from sweep.problem import Contender, Event, Pass, Problem, Usage
 from sweep.routing import MOST_EXPERTS
 from sweep.shapes.product import Kind, Product
 from sweep.shapes.transformer import Transformer
@@ -19,9 +20,11 @@ from sweep.values import MAX_SIZE
 
 MAX_CASES = 2_000_000
 MOST_PREVIEWED = 256
+MOST_PASSES = 256  # that one problem records being a part of
+OPTIONS = ("act_dtype", "out_dtype", "layout", "bias", "pdl", "preshuffle", "fast_accum", "quantize_act", "routing")
 
 Plan = dict[Problem, Usage]
-Found = tuple[str | None, int | None, int | None, str, Product]  # source, tokens, tp, op, product
+Found = tuple[Any, Any, Any, int, Product]  # source, tokens, tp, how many products its forward pass has, product
 
 
 def make_plan(settings: Settings) -> Plan:
@@ -30,13 +33,17 @@ def make_plan(settings: Settings) -> Plan:
     plan: Plan = {}
     for routine in settings.routines:
         variants = functools.cache(functools.partial(_variants, settings, routine))
-        for source, tokens, tp, op, product in itertools.chain(_derived(settings, routine), _given(settings, routine)):
-            label, calls, batch, m, n, k, kind = product
-            if max(batch, m, n, k) > MAX_SIZE or (kind.top_k and batch > MOST_EXPERTS):
-                limits = f"{MAX_SIZE:,} for a size, and {MOST_EXPERTS:,} experts"
-                raise SweepError(f"{label} would be {batch}x{m}x{n}x{k}. The limits are {limits}.")
+        for source, tokens, tp, parts, product in itertools.chain(
+            _derived(settings, routine), _given(settings, routine)
+        ):
+            (label, calls, batch, m, n, k, kind), op = product, _op(routine, product)
+            _check_size(product)
             usage = Usage(routine.name if op == routine.op and routine.name else op, source, label, calls, tokens, tp)
-            for types, options in variants(kind):
+            for (types, options), names in variants(kind).items():
+                if parts:
+                    usage = usage._replace(
+                        passes=tuple(Pass(source, tp, tokens, name, label, calls, parts) for name in names)
+                    )
                 problem = Problem._make((op, *types, batch, m, n, k, *options))
                 plan[problem] = _merge(plan[problem], usage) if problem in plan else usage
     if not plan:
@@ -55,25 +62,45 @@ def _events(plan: Plan) -> set[Event]:
     return {problem[:2] for problem in plan}
 
 
-def _variants(settings: Settings, routine: Chosen, kind: Kind) -> list[tuple[tuple, tuple]]:
-    """A problem's fields before its sizes, and after: from the command, or else the source, or else the default."""
+def _check_size(product: Product) -> None:
+    label, _, batch, m, n, k, kind = product
+    if max(batch, m, n, k) > MAX_SIZE or (kind.top_k and batch > MOST_EXPERTS):
+        limits = f"{MAX_SIZE:,} for a size, and {MOST_EXPERTS:,} experts"
+        raise SweepError(f"{label} would be {batch}x{m}x{n}x{k}. The limits are {limits}.")
+    if kind.top_k and (kind.top_k > batch or m % kind.top_k):
+        raise SweepError(f"top_k={kind.top_k} does not suit {batch} experts and {m} rows.")
+
+
+def _variants(settings: Settings, routine: Chosen, kind: Kind) -> dict[tuple[tuple, tuple], list[str]]:
+    """A problem's fields before its sizes, and after; with names for the points on the axes that give it."""
     if routine.dtype:
         kind = kind._replace(dtype=routine.dtype, act_dtype=None, out_dtype=None)
     elif kind.obstacle:
-        return []
-    dtype, found = kind.dtype or "bf16", list[tuple[tuple, tuple]]()
-    usual = kind.act_dtype or (dtype if routine.same_activation else usual_activation(dtype))
-    # An option is off where there is nothing for it to act on.
-    weights = (settings.preshuffle, settings.fast_accum) if FORMATS[dtype].quantized else ([False], [False])
-    biases = [False] if kind.top_k else settings.bias or [bool(kind.bias)]
-    routings = settings.routing or [kind.routing or "even"] if kind.top_k else [None]
-    for act in settings.act_dtype or [usual]:
-        outs = settings.out_dtype or [kind.out_dtype or FORMATS[act].result]
-        types = itertools.product([dtype], [act], outs, settings.layout or [kind.layout or "nt"])
-        quantize_act = settings.quantize_act if FORMATS[act].quantized else [False]
-        options = itertools.product(biases, settings.pdl, *weights, quantize_act, routings, [kind.top_k])
-        found += itertools.product(types, options)
+        return {}
+    axes = {name: values for name in OPTIONS if (values := getattr(settings, name))}
+    found = collections.defaultdict(list)
+    for values in itertools.product(*axes.values()):
+        point = dict(zip(axes, values, strict=True))
+        words = ["bmm"] * (routine.op == "bmm") + [routine.dtype or ""] + ["both"] * routine.same_activation
+        words += [f"{name}={value}".lower() for name, value in point.items() if len(axes[name]) > 1]
+        found[_variant(routine, kind, point)].append(" ".join(filter(None, words)))
     return found
+
+
+def _variant(routine: Chosen, kind: Kind, point: dict[str, Any]) -> tuple[tuple, tuple]:
+    """From the command, or else the source, or else the default. An option is off where it has nothing to act on."""
+    dtype = kind.dtype or "bf16"
+    act = point.get("act_dtype") or kind.act_dtype or (dtype if routine.same_activation else usual_activation(dtype))
+    out = point.get("out_dtype") or kind.out_dtype or FORMATS[act].result
+    options = (
+        not kind.top_k and point.get("bias", bool(kind.bias)),
+        point["pdl"],
+        *(point[name] and FORMATS[dtype].quantized for name in ("preshuffle", "fast_accum")),
+        point["quantize_act"] and FORMATS[act].quantized,
+        (point.get("routing") or kind.routing or "even") if kind.top_k else None,
+        kind.top_k,
+    )
+    return (dtype, act, out, point.get("layout") or kind.layout or "nt"), options
 
 
 def contenders(settings: Settings, tunable: Mapping[str, bool]) -> tuple[Contender, ...]:
@@ -126,11 +153,11 @@ def preview(plan: Plan, order: str) -> tuple[Problem, ...]:
 
 def _merge(first: Usage, second: Usage) -> Usage:
     """Two layers of one forward pass, or entries of one file, add up their calls. Otherwise the first use names it."""
-    same_pass = first._replace(label="", calls=0) == second._replace(label="", calls=0)
+    same_pass = first[:2] + first[4:6] == second[:2] + second[4:6]
     from_file = first.model and first.tokens is None
     if same_pass and (from_file or second.label not in first.label.split("+")):
-        return first._replace(label=joined(first.label, second.label), calls=first.calls + second.calls)
-    return first
+        first = first._replace(label=joined(first.label, second.label), calls=first.calls + second.calls)
+    return first._replace(passes=(first.passes + second.passes)[:MOST_PASSES]) if second.passes else first
 
 
 def _forward_pass(settings: Settings, op: str | None, model: Transformer, tokens: int, tp: int) -> list[Product]:
@@ -155,28 +182,30 @@ def _op(routine: Chosen, product: Product) -> str:
 
 def _derived(settings: Settings, routine: Chosen) -> Iterator[Found]:
     for model, tp, batch in itertools.product(settings.models, settings.tp, _batches(settings, routine.op)):
+        parts = len(model.projections(1, tp) + model.expert_products(1, tp, grouped=True)) + 2 * (routine.op == "bmm")
+        if batch > 1 or (routine.op == "bmm" and len(settings.context) > 1):  # these are not one forward pass
+            parts = 0
         for tokens in settings.tokens:
             for product in _forward_pass(settings, routine.op, model, tokens, tp):
-                yield model.name, tokens, tp, _op(routine, product), product._replace(batch=product.batch * batch)
+                yield model.name, tokens, tp, parts, product._replace(batch=product.batch * batch)
 
 
 def _given(settings: Settings, routine: Chosen) -> Iterator[Found]:
-    grouped = Kind(top_k=1 if routine.op == "grouped_mm" else None)
+    grouped, plain = routine.op == "grouped_mm", routine.op in ("mm", None)
+    kinds = [Kind(top_k=each) for each in settings.top_k] if grouped else [Kind()]
     for name, shapes in settings.written.items():
-        for given, m, n, k in shapes:
-            if routine.op not in ("mm", None) or given in (None, 1):
-                for batch in [given] if given else (settings.batch or [1]) if routine.op not in ("mm", None) else [1]:
-                    product = Product(name, 1, batch, m, n, k, grouped)
-                    yield None, None, None, _op(routine, product), product
+        for (given, m, n, k), kind in itertools.product(shapes, kinds):
+            if not plain or given in (None, 1):
+                for batch in (given or 1,) if given or plain else settings.batch or (1,):
+                    yield None, None, None, 0, Product(name, 1, batch, m, n, k, kind)
     for workload in settings.workloads:
-        for product in workload.products():
-            if grouped.top_k and not product.kind.top_k:  # a batch becomes experts with as many rows each
+        for product in workload.products:
+            if grouped and not product.kind.top_k:  # a batch becomes experts with as many rows each
                 product = product._replace(m=product.batch * product.m, kind=product.kind._replace(top_k=1))
-            if not settings.batch or product.kind.top_k:
-                yield workload.name, None, None, _op(routine, product), product
-                continue
-            for each in (product._replace(batch=batch) for batch in settings.batch):
-                yield workload.name, None, None, _op(routine, each), each
+            if settings.batch and not product.kind.top_k:
+                yield from ((workload.name, None, None, 0, product._replace(batch=each)) for each in settings.batch)
+            else:
+                yield workload.name, None, None, 0, product
 
 
 def _most_cases(settings: Settings) -> int:
@@ -184,10 +213,14 @@ def _most_cases(settings: Settings) -> int:
     specs, cases = {spec.name: spec for spec in settings.backends}, 0
     everyone = likely_contenders(settings, "cpu" if settings.keys.device == "cpu" else "cuda")
     given = sum(map(len, settings.written.values())) + sum(len(each) for each in settings.workloads)
-    if (shapes := max(given * len(settings.batch), len(settings.models) * len(settings.context))) > MAX_CASES:
+    if (
+        shapes := max(
+            given * (len(settings.batch) or 1) * len(settings.top_k), len(settings.models) * len(settings.context)
+        )
+    ) > MAX_CASES:
         return shapes
     for routine in settings.routines:
-        counts = collections.Counter((op, product.kind) for *_, op, product in _given(settings, routine))
+        counts = collections.Counter((_op(routine, product), product.kind) for *_, product in _given(settings, routine))
         passes = len(settings.tp) * len(settings.tokens) * len(_batches(settings, routine.op))
         for model in settings.models:
             for product in _forward_pass(settings, routine.op, model, 1, 1):

@@ -13,6 +13,7 @@ OPS: tuple[str, ...] = ("mm", "bmm", "grouped_mm")
 LAYOUTS = ("nt", "nn", "tn", "tt")
 
 
+DISPATCH_FORMAT = 1  # of exported tables, whose entries are Problems
 Event = tuple[str, str]  # a problem's op and dtype, which decide who races on it
 
 
@@ -108,8 +109,20 @@ class Problem(NamedTuple):
         return a + b + out.bytes(batch, self.m, self.n) + (FORMATS[out.result].bytes(1, 1, self.n) if self.bias else 0)
 
 
+class Pass(NamedTuple):
+    """A problem's part in one forward pass."""
+
+    model: str
+    tp: int
+    tokens: int
+    setting: str  # tells apart the passes of one sweep, as by their dtype
+    label: str
+    calls: int
+    parts: int  # of the whole pass
+
+
 class Usage(NamedTuple):
-    """Where a problem came from."""
+    """Where a problem first came from; and all the forward passes that it is in."""
 
     routine: str
     model: str | None
@@ -117,6 +130,7 @@ class Usage(NamedTuple):
     calls: int  # per forward pass
     tokens: int | None
     tp: int | None
+    passes: tuple[Pass, ...] = ()
 
 
 class Contender(NamedTuple):

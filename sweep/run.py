@@ -41,7 +41,7 @@ def run(settings: Settings, plan: Plan, fork_server: str | None) -> int:
         rows = recorder.planned_rows(COLUMNS)
 
     if len(rows):
-        print_summary(rows, folder.results)
+        print_summary(rows, [folder.results])
     if recorder.stop_requested:
         progress.note(f"Interrupted. The same command with out={folder.path} goes on from here.")
         raise KeyboardInterrupt

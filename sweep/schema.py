@@ -83,6 +83,7 @@ class Schema:
     tp: Any = key(1, "a model's tensor-parallel degree")
     context: Any = key(4096, "the KV cache's length in a model's attention products")
     batch: Any = key(None, "the batch of bmm, or the experts of an MxNxK in grouped_mm; default: 1")
+    top_k: Any = key(1, "experts for each token, for an ExMxNxK in grouped_mm")
     routing: Any = key(None, "how grouped_mm shares rows among experts: even (default), skewed")
     dtype: Any = key(
         None, "B's format: bf16 (default), fp16, fp32 (IEEE), tf32, fp8, fp8_row, fp8_block, mxfp4, nvfp4, fp4"

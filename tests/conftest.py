@@ -1,9 +1,12 @@
 import os
 import shutil
 import subprocess
+import sys
 
 import pytest
 from hypothesis import settings
+
+from sweep.cli import main
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
@@ -22,3 +25,18 @@ def device(request):
     from tests.helpers import opened
 
     return opened(request.param)
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """The real command line, in this process. Only for commands that start no cluster."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "200")
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["sweep", *arguments])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return call

@@ -147,3 +147,14 @@ def processes_in(folder):
             if (process / "cwd").readlink() == folder:
                 found[int(process.name)] = (process / "cmdline").read_text()
     return found
+
+
+def saved(folder, *races):
+    """A run folder with these rows."""
+    import pyarrow as pa
+
+    from sweep.store.schema import RESULTS
+
+    Path(folder).mkdir(exist_ok=True)
+    pq.write_table(pa.Table.from_pylist([row for race in races for row in race], RESULTS), f"{folder}/results.parquet")
+    return str(folder)

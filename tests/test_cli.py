@@ -1,28 +1,11 @@
 import re
-import sys
 
 import pytest
 import yaml
 
 from sweep.backends.registry import BUILT_IN
-from sweep.cli import main
 from sweep.config import CONF
 from tests.helpers import rows, sweep
-
-
-@pytest.fixture
-def cli(tmp_path, monkeypatch, capsys):
-    """The real command line, in this process. Only for commands that start no cluster."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("COLUMNS", "200")
-
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["sweep", *arguments])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return call
 
 
 @pytest.mark.parametrize(
@@ -63,6 +46,13 @@ def cli(tmp_path, monkeypatch, capsys):
         ("backend=no_such_package.x:f", "there is no module"),
         ("routine=mm_fp4 dtype=fp8", "contradicts routine mm_fp4"),
         ("out_dtype=mxfp4", "Did you mean 'fp4'?"),
+        ("tokens=16..1", "is not a range"),
+        ("tokens=1..99999999", "the limit is 1,000,000"),
+        ("routine=grouped_mm", "llama8b has no experts"),
+        ("routine=grouped_mm mnk=4x9x8x8 top_k=2", "top_k=2 does not suit"),
+        ("shapes_from=nope.csv", "there is no file or folder nope.csv"),
+        ("shapes some/dir/config.json", "there is no file or folder"),
+        ("compare nope other", "there is no run at nope"),
         ("timeout_s=0", "timeout_s must be above 0"),
         ("cluster.workers=x", "cluster.workers: Value 'x'"),
         ("cluster.address=nowhere", "auto or the head's HOST:PORT"),
@@ -131,6 +121,12 @@ def test_formats_are_measured_and_compared_with_bf16(tmp_path):
     ]
     assert found.keys().isdisjoint({("bf16", "decode"), ("nvfp4", "onednn")})
     assert re.search(r"Speed-up over bf16.*bf16×nvfp4→bf16 nt \+preshuffle +9\.\d\d% +[\d.]+×", done.stdout, re.S)
+
+
+def test_shapes_lists_token_ranges(cli):
+    status, out, _ = cli("shapes", "tokens=[1..3,16..64x2,100..120+10]")
+    tokens = [int(line.split()[-2].partition("x")[0]) for line in out.splitlines() if " qkv " in line]
+    assert (status, tokens) == (0, [1, 2, 3, 16, 32, 64, 100, 110, 120])
 
 
 def test_multirun_plans_a_sweep_for_each_value(cli):

@@ -85,7 +85,7 @@ class Arguments(cppgen.GemmArguments3x):  # type: ignore[name-defined]
     def __init__(self, problem: Problem, config: Config, operands: Operands) -> None:
         self._swizzle, self._broadcast = config["swizzle"], problem.bias
         operation = built(operation_of(problem, config))
-        a, b, bias, out = (x if x is None else CUdeviceptr(x.data_ptr()) for x in operands)
+        a, b, bias, out = (x if x is None else CUdeviceptr(x.data_ptr()) for x in operands[:4])
         m, n = problem.m, problem.n
         if config["transposed"]:
             a, b, m, n = b, a, n, m

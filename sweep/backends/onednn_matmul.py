@@ -1,6 +1,7 @@
 """oneDNN on the CPU, through torch, with the weights packed beforehand."""
 
 import torch
+from torch.utils.weak import WeakTensorKeyDictionary
 
 from sweep.backends.protocol import Backend, Call, Config, Operands, Unsupported, without_batch
 from sweep.problem import Problem
@@ -12,6 +13,9 @@ class OneDnnBackend(Backend):
     devices = ("cpu",)
     bias = True
     packs = True
+
+    def __init__(self) -> None:
+        self._packed = WeakTensorKeyDictionary()  # a dispatch table prepares one weight for many token counts
 
     def check(self, problem: Problem, device: torch.device) -> None:
         super().check(problem, device)
@@ -25,5 +29,8 @@ class OneDnnBackend(Backend):
             raise Unsupported(f"oneDNN has no {problem.dtype} on this CPU")
 
     def prepare(self, problem: Problem, config: Config, operands: Operands) -> Call:
-        packed = ONEDNN._reorder_linear_weight(without_batch(operands.b).T.contiguous(), problem.m)
-        return lambda a, out: ONEDNN._linear_pointwise(a, packed, operands.bias, "none", [], "")
+        if (packed := self._packed.get(operands.b)) is None:
+            packed = ONEDNN._reorder_linear_weight(without_batch(operands.b).T.contiguous(), problem.m)
+            self._packed[operands.b] = packed
+        bias = operands.bias
+        return lambda a, out: ONEDNN._linear_pointwise(a, packed, bias, "none", [], "")

@@ -45,8 +45,9 @@ class TorchBackend(Backend):
             raise Unsupported(f"torch cannot write {problem.out_dtype} from {problem.act_dtype} on {device.type}")
 
     def prepare(self, problem: Problem, config: Config, operands: Operands) -> Call:
+        _, b, bias, _, offsets = operands
         if problem.routing:
-            return lambda a, out: torch.nn.functional.grouped_mm(a, operands.b, offs=operands.offsets)
+            return lambda a, out: torch.nn.functional.grouped_mm(a, b, offs=offsets)
         if FORMATS[problem.dtype].quantized:
             return prepare_scaled(problem, operands)
-        return lambda a, out: product(a, operands.b, operands.bias, out.dtype, out)
+        return lambda a, out: product(a, b, bias, out.dtype, out)

@@ -23,7 +23,8 @@ hydra:
 
       usage: sweep [KEY=VALUE ...] [-m] [--config-dir DIR] [--cfg job]
              sweep shapes [FILE] [KEY=VALUE ...]
-             sweep report RUN [--all] | trials RUN SHAPE | backends
+             sweep report RUN... | compare OLD NEW | export RUN...
+             sweep trials RUN SHAPE | backends
 
       Examples:
         sweep routine=bmm_bf16 shapes=llama8b

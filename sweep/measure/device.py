@@ -42,8 +42,17 @@ class Span(NamedTuple):
     most_s: float
 
 
+def device_name(device: torch.device) -> str:
+    """Rows are ranked, and dispatch tables used, within one."""
+    if device.type == "cuda":
+        name = torch.cuda.get_device_name(device)
+    else:
+        model, threads = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text()), torch.get_num_threads()
+        name = f"{model[1] if model else platform.machine()} CPU, {threads} thread{'s' * (threads > 1)}"
+    return f"{name} ({tag})" if (tag := os.environ.get("SWEEP_DEVICE_TAG")) else name
+
+
 class Device(ABC):
-    name: str
     uuid: str | None = None
     driver: str | None = None
     cache_bytes: int  # the last level
@@ -53,6 +62,7 @@ class Device(ABC):
 
     def __init__(self, kind: str) -> None:
         self.torch = torch.device(kind, 0) if kind == "cuda" else torch.device(kind)
+        self.name = device_name(self.torch)
         self._rates: dict[str, float] = {}
         as_found()
 
@@ -129,12 +139,12 @@ class Gpu(Device):
     sample_s = 600e-6
 
     def __init__(self) -> None:
-        super().__init__("cuda")
         if not torch.cuda.is_available():
             visible = os.environ.get("CUDA_VISIBLE_DEVICES")
             raise RuntimeError(f"torch {torch.__version__} sees no CUDA GPU (CUDA_VISIBLE_DEVICES={visible})")
+        super().__init__("cuda")
         self._gpu = gpu = torch.cuda.get_device_properties(0)
-        self.name, self.uuid = gpu.name, f"GPU-{gpu.uuid}"
+        self.uuid = f"GPU-{gpu.uuid}"
         self.cache_bytes = gpu.L2_cache_size
         self.bandwidth = 2 * gpu.memory_clock_rate * 1e3 * gpu.memory_bus_width / 8
         self._hertz = gpu.clock_rate * 1e3  # each read of that attribute takes a millisecond
@@ -230,9 +240,6 @@ class Cpu(Device):
 
     def __init__(self) -> None:
         super().__init__("cpu")
-        model = re.search(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text())
-        threads = torch.get_num_threads()
-        self.name = f"{model[1] if model else platform.machine()} CPU, {threads} thread{'s' * (threads > 1)}"
         sizes = Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size")
         self.cache_bytes = max((int(path.read_text().strip("K\n")) << 10 for path in sizes), default=32 << 20)
         matrix = torch.ones(min(3 * self.cache_bytes, 1 << 30) // 4096, 1024)
@@ -261,7 +268,4 @@ class Cpu(Device):
 
 
 def open_device(kind: str) -> Device:
-    device = Gpu() if kind == "cuda" else Cpu()
-    if tag := os.environ.get("SWEEP_DEVICE_TAG"):
-        device.name += f" ({tag})"
-    return device
+    return Gpu() if kind == "cuda" else Cpu()

@@ -6,11 +6,10 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from rich.console import Console
 
-from sweep.errors import printable
-from sweep.report.rank import Standing
-from sweep.report.text import VARIANT, ratio, table, variant
+from sweep.report.pages import Page
+from sweep.report.rank import Standing, best_rows
+from sweep.report.text import VARIANT, ratio, variant
 
 # All that a race has in common with its bf16 counterpart.
 SHARED = ["device", "timer", "cache", "load", "op", "batch", "m", "n", "k", "layout", "bias", "pdl", "routing", "top_k"]
@@ -18,11 +17,11 @@ COLUMNS = list(dict.fromkeys([*SHARED, *VARIANT, "time_us", "quant_error"]))
 BANDS = {"M ≤ 16": 16, "M ≤ 512": 512, "M > 512": math.inf}
 
 
-def print_formats(out: Console, rows: pa.Table, standings: list[Standing]) -> None:
+def write_formats(page: Page, rows: pa.Table, standings: list[Standing]) -> None:
     dtypes = rows["dtype"].unique().to_pylist()
     if "bf16" not in dtypes or len(dtypes) < 2:
         return
-    best = rows.select(COLUMNS).take(pa.array([standing.rows[0] for standing in standings], pa.int64()))
+    best = best_rows(rows, standings, COLUMNS)
     for name, nothing in (("routing", ""), ("top_k", 0)):  # a join would drop their nulls
         best = best.set_column(COLUMNS.index(name), name, best[name].fill_null(nothing))
     is_bf16 = (pc.field("dtype") == "bf16") & (pc.field("act_dtype") == "bf16")
@@ -42,11 +41,11 @@ def print_formats(out: Console, rows: pa.Table, standings: list[Standing]) -> No
         lines[row["device"]][variant(row)][row["band"]] = row
     for device, variants in sorted(lines.items()):
         used = sorted({band for bands in variants.values() for band in bands})
-        listing = table(["format"], ["error", *(list(BANDS)[band] for band in used)], out.width)
+        listing = []
         for name, bands in variants.items():
             error = next(iter(bands.values()))["quant_error_max"]
             cells = (ratio(math.exp(bands[band]["gain_mean"])) if band in bands else "–" for band in used)
-            listing.add_row(name, "–" if error is None else f"{error:.2%}", *cells)
-        out.print(f"\nSpeed-up over bf16 on {printable(device)}", style="bold")
-        out.print(listing)
-    out.print("best backend against best, geomean · error: from rounding normal inputs to the format", style="dim")
+            listing.append([name, "–" if error is None else f"{error:.2%}", *cells])
+        page.heading(f"Speed-up over bf16 on {device}")
+        page.table(["format"], ["error", *(list(BANDS)[band] for band in used)], listing)
+    page.line("best backend against best, geomean · error: from rounding normal inputs to the format", "dim")

@@ -24,10 +24,14 @@ class Standing(NamedTuple):
     times_us: list[float]
     top: list[str]  # the fastest backend, and those that it does not clearly beat
 
+    @property
+    def times(self) -> dict[str, float]:
+        return dict(zip(self.backends, self.times_us, strict=True))
+
 
 def rank(table: pa.Table) -> Iterator[Standing]:
     ok = np.flatnonzero(pc.equal(table["status"], "ok").to_numpy())
-    race_keys = [_codes(table[name]) for name in RACE]
+    race_keys = [codes(table[name]) for name in RACE]
     times = table["time_us"].to_numpy()
     order = ok[np.lexsort([times[ok], *(key[ok] for key in race_keys)])]
     boundaries = np.flatnonzero(np.any([np.diff(key[order]) for key in race_keys], axis=0)) + 1
@@ -42,8 +46,13 @@ def rank(table: pa.Table) -> Iterator[Standing]:
         yield Standing(list(best.values()), list(best), [float(times[row]) for row in best.values()], top)
 
 
-def _codes(column: pa.ChunkedArray) -> np.ndarray:
+def codes(column: pa.ChunkedArray) -> np.ndarray:
     return column.combine_chunks().dictionary_encode(null_encoding="encode").indices.to_numpy()
+
+
+def best_rows(table: pa.Table, standings: list[Standing], columns: list[str]) -> pa.Table:
+    """The fastest row of each race."""
+    return table.select(columns).take(pa.array([standing.rows[0] for standing in standings], pa.int64()))
 
 
 class _Judge:

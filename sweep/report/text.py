@@ -10,8 +10,13 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from sweep.errors import printable
+from sweep.problem import shape_text
+
 OPTIONS = ["bias", "pdl", "preshuffle", "fast_accum", "quantize_act"]
 VARIANT = ["op", "dtype", "act_dtype", "out_dtype", "layout", *OPTIONS, "routing", "top_k"]
+SHAPE = ["op", "batch", "m", "n", "k"]
+TITLE = ["device", "model", "tp", *VARIANT, "timer", "cache", "load"]
 
 
 def console(stderr: bool = False) -> Console:
@@ -53,6 +58,29 @@ def duration(seconds: float) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def short_names(backends: list[str]) -> dict[str, str]:
+    """The shortest form of FILE.py:NAME that tells the backends apart."""
+    for shorten in (lambda name: name.rpartition(":")[2], lambda name: name.rpartition("/")[2], str):
+        names = {name: printable(shorten(name)) for name in backends}
+        if len(set(names.values())) == len(names):
+            break
+    return names
+
+
+def shape_of(row: Mapping[str, Any]) -> str:
+    return shape_text(*(row[name] for name in SHAPE))
+
+
+def timing(row: Mapping[str, Any]) -> str:
+    return f"{row['timer']} timer, {row['cache']} cache" + ", sustained load" * (row["load"] == "sustained")
+
+
+def title(row: Mapping[str, Any]) -> str:
+    """All that the races in one table share."""
+    model = row["model"] and row["model"] + f" tp={row['tp']}" * ((row["tp"] or 1) > 1)
+    return " · ".join(filter(None, (row["device"], model, variant(row), timing(row))))
 
 
 def variant(row: Mapping[str, Any]) -> str:

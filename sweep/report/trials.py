@@ -11,8 +11,7 @@ from rich.text import Text
 
 from sweep.errors import printable, unknown
 from sweep.problem import shape_text
-from sweep.report.summary import SHAPE, short_names
-from sweep.report.text import VARIANT, console, figure, table, variant
+from sweep.report.text import SHAPE, VARIANT, console, figure, short_names, table, variant
 from sweep.shapes.mnk import read_mnk
 from sweep.store.read import read_results, results_file, scan
 

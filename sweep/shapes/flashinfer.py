@@ -26,13 +26,13 @@ def read_line(line: str, workload: Workload) -> None:
         return workload.skip("fused or unknown" if RELATIVES.search(routine) else NOT_A_PRODUCT, routine)
 
     def size(name: str, default: str = "") -> int:
-        if not re.fullmatch(r"[0-9]{1,20}", text := options.get(name, default)):
+        if not (text := options.get(name, default)).isdecimal() or len(text) > 20:
             raise BadEntry(f"--{name} must be a size, not '{text}'" if name in options else f"it has no --{name}")
         return int(text)
 
     dtype = "nvfp4" if routine == "mm_fp4" and "use_nvfp4" in options else DTYPES[routine]
     inputs = (options.get(name, dtype) if dtype == "fp8" else dtype for name in ("mat2_dtype", "input_dtype"))
-    kind = typed(*inputs, options.get("out_dtype", "bf16"))._replace(layout="nt", bias="bias" in options)
+    kind = typed(*inputs, options.get("out_dtype", "bf16"), "nt")._replace(bias="bias" in options)
     batch, rows = size("batch_size", "1") if routine.startswith("bmm") else 1, size("m")
     if routine.startswith("group_"):  # its m is each group's
         batch, kind = size("group_size", "1"), kind._replace(top_k=1, routing="even")

@@ -1,5 +1,6 @@
 """The output of llama.cpp's test-backend-ops. Its m is our N, and its n our M."""
 
+import functools
 import math
 import re
 
@@ -11,6 +12,13 @@ OPERATOR = re.compile(r"\b([A-Z][A-Z_\d]+)[(\s\",]+[a-z_\d]+=")
 FIELD = re.compile(r"(\w+)=(\[[^\]]*\]|\w+)")
 
 
+@functools.lru_cache(4096)
+def _size(name: str, text: str) -> int:
+    if not re.fullmatch(r"\d{1,20}|\[\d{1,20}(, ?\d{1,20})*\]", text):
+        raise BadEntry(f"{name} must be a size, not '{text}'" if text else f"it has no {name}")
+    return math.prod(map(int, text.strip("[]").split(",")))
+
+
 def read_line(line: str, workload: Workload) -> None:
     if not (found := OPERATOR.search(line := COLOUR.sub("", line))):
         return None
@@ -19,11 +27,9 @@ def read_line(line: str, workload: Workload) -> None:
     fields = dict(FIELD.findall(line))
 
     def size(name: str, default: str | None = None) -> int:
-        if not re.fullmatch(r"\d{1,20}|\[\d{1,20}(, ?\d{1,20})*\]", text := fields.get(name, default) or ""):
-            raise BadEntry(f"{name} must be a size, not '{text}'" if text else f"it has no {name}")
-        return math.prod(map(int, text.strip("[]").split(",")))
+        return _size(name, fields.get(name, default) or "")
 
-    kind = typed(fields.get("type_a"), fields.get("type_b"), "f32")._replace(layout="nt")
+    kind = typed(fields.get("type_a"), fields.get("type_b"), "f32", "nt")
     if found[1] == "MUL_MAT":  # activations that share a weight are its rows
         batch, rows = size("bs", "1"), size("n") * size("nr", "1")
     else:

@@ -1,6 +1,8 @@
 """A PyTorch profiler trace with recorded shapes."""
 
 import collections
+import itertools
+import math
 import re
 from typing import Any
 
@@ -16,11 +18,11 @@ RELATIVES = re.compile(r"attention|conv[123]d|gemm|matmul|linear$|(^|::|_)b?mm(_
 def read(events: Any, workload: Workload) -> None:
     if not isinstance(events, list):
         raise BadEntry("traceEvents must be a list")
-    file, products, others = workload.place, [], collections.Counter[str]()
+    file, threads, others = workload.place, collections.defaultdict(list), collections.Counter[str]()
     for index, event in enumerate(events):
         if isinstance(event, dict) and event.get("cat") in ("cpu_op", "Operator"):
             if (name := str(event.get("name"))).removeprefix("aten::") in OPERATORS:
-                products.append((index, event))
+                threads[f"{event.get('pid')} {event.get('tid')}"].append((index, event))
             elif name not in WRAPPERS:
                 others[name] += 1
     for name, count in others.items():
@@ -28,15 +30,13 @@ def read(events: Any, workload: Workload) -> None:
         workload.skip(*(("fused or unknown", name) if related else (NOT_A_PRODUCT, "other operators")), count)
 
     try:
-        products.sort(
-            key=lambda each: (str(each[1].get("pid")), str(each[1].get("tid")), each[1]["ts"], -each[1]["dur"])
-        )
-        for (index, event), (_, following) in zip(products, [*products[1:], (0, {})], strict=False):
-            # Under autocast an operator calls itself again, with the types that really ran.
-            same_thread = all(event.get(key) == following.get(key) for key in ("pid", "tid")) and following
-            if not (same_thread and following["ts"] + following["dur"] / 2 < event["ts"] + event["dur"]):
-                workload.place = f"{file}: event {index + 1}"
-                _add(event["name"].removeprefix("aten::"), event.get("args", {}), workload)
+        for found in threads.values():
+            timed = sorted((event["ts"], -event["dur"], index) for index, event in found)
+            for (start, minus, index), (then, less, _) in itertools.pairwise([*timed, (math.inf, 0, 0)]):
+                # Under autocast an operator calls itself again, with the types that really ran.
+                if then - less / 2 >= start - minus:
+                    workload.place, event = f"{file}: event {index + 1}", events[index]
+                    _add(event["name"].removeprefix("aten::"), event.get("args", {}), workload)
     except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
         raise BadEntry(f"an operator's record is malformed ({error!r})") from error
 
@@ -47,11 +47,12 @@ def _add(operator: str, recorded: dict[str, Any], workload: Workload) -> None:
     first, sizes = OPERATORS[operator], recorded["Input Dims"]
     a, b, vector = sizes[first], sizes[first + 1], operator.endswith("mv")
     a_type, b_type = recorded["Input type"][first : first + 2]
-    kind = typed(a_type, b_type) if vector else typed(b_type, a_type)
+    layout = None
     if strides := recorded.get("Input Strides"):
         left, right = strides[first : first + 2]
         turned = left[-1] != 1 == left[-2] and a[-2] > 1, left[-1] == 1 if vector else right[-2] == 1 != right[-1]
-        kind = kind._replace(layout="nt"[turned[0] and not vector] + "nt"[turned[1]])
+        layout = "nt"[turned[0] and not vector] + "nt"[turned[1]]
+    kind = typed(a_type, b_type, None, layout) if vector else typed(b_type, a_type, None, layout)
     if vector:  # the matrix is the weight
         a, b = [1, *b], a[::-1]
     if kind.dtype == "fp4" or (operator == "_grouped_mm" and (len(a), len(b)) != (2, 3)):

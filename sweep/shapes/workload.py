@@ -28,16 +28,16 @@ class BadEntry(Exception):
 
 
 @functools.cache
-def typed(weight: str | None, activation: str | None = None, out: str | None = None) -> Kind:
+def typed(weight: str | None, activation: str | None = None, out: str | None = None, layout: str | None = None) -> Kind:
     """From another tool's names for the formats of B, A and C."""
     names = [each and each.lower().removeprefix("torch.").removeprefix("c10::") for each in (weight, activation, out)]
     if foreign := [each for each in names if each and each not in SPELLINGS]:
-        return Kind(obstacle=f"no format for {foreign[0]}")
+        return Kind(obstacle=f"no format for {foreign[0]}", layout=layout)
     dtype, act_dtype, out_dtype = (SPELLINGS[each] if each else None for each in names)
     out_dtype = "fp32" if out_dtype == "tf32" else out_dtype
     if out_dtype and out_dtype not in OUTPUT_FORMATS:
-        return Kind(obstacle=f"no {out_dtype} output")
-    return Kind(dtype, act_dtype, out_dtype)
+        return Kind(obstacle=f"no {out_dtype} output", layout=layout)
+    return Kind(dtype, act_dtype, out_dtype, layout)
 
 
 def joined(first: str, second: str) -> str:
@@ -61,6 +61,7 @@ class Workload:
     def __len__(self) -> int:
         return len(self._found)
 
+    @functools.cached_property
     def products(self) -> list[Product]:
         return [Product(label or "–", calls, *rest) for rest, (label, calls, _) in self._found.items()]
 

@@ -3,7 +3,7 @@
 import contextlib
 import io
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -30,6 +30,17 @@ def results_file(run: Path) -> Path:
 
 def read_results(run: Path, columns: list[str]) -> pa.Table:
     return pa.concat_tables([RESULTS.empty_table().select(columns), *scan(results_file(run), "results", columns)])
+
+
+def read_runs(runs: Sequence[Path], columns: list[str]) -> pa.Table:
+    """Where several have the same case, its latest row."""
+    if len(runs) == 1:
+        return read_results(runs[0], columns)
+    rows = pa.concat_tables(read_results(run, list({*columns, "case_id", "measured_at"})) for run in runs)
+    order = pc.sort_indices(rows, [("measured_at", "ascending")])
+    ordered = pa.table({"case_id": rows["case_id"].take(order), "row": order})
+    latest = ordered.group_by("case_id", use_threads=False).aggregate([("row", "last")])["row_last"]
+    return rows.select(columns).take(latest)
 
 
 def scan(path: Path, table: str, columns: list[str] | None = None) -> Iterator[pa.Table]:

@@ -43,6 +43,7 @@ def to_rows(task: Task, outcome: Outcome, worker: WorkerInfo, method: Method) ->
         method=method_text(method),
         seed=method.seed,
     )
+    shared["passes"] = json.dumps(task.usage.passes) if task.usage.passes else None
     work = problem.flops, problem.bytes
     results, trials = [], []
     for contender, result in outcome.results.items():

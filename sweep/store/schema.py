@@ -35,7 +35,7 @@ RESULTS = _schema(
     ("timer cache load throttle", pa.string()),
     ("sm_clock_mhz", pa.int64()),
     ("gpu_shared", pa.bool_()),
-    ("device device_uuid host driver versions method", pa.string()),
+    ("device device_uuid host driver versions method passes", pa.string()),
     ("seed", pa.int64()),
     _MEASURED_AT,
 )

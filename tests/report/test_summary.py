@@ -57,7 +57,7 @@ def test_other_devices_and_timers_are_ranked_apart():
 def shown(monkeypatch, capsys):
     def show(*races, width=120):
         monkeypatch.setenv("COLUMNS", str(width))
-        print_summary(table(*races), Path("run/results.parquet"))
+        print_summary(table(*races), [Path("run/results.parquet")])
         return capsys.readouterr().out
 
     return show

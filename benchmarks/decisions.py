@@ -1,0 +1,103 @@
+"""The regression gate on identical and on slowed runs, and a layer that runs through an exported table.
+
+python -m benchmarks.decisions FOLDER
+"""
+
+import itertools
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+
+from benchmarks.common import LLAMA, PROJECTIONS, timed_sweep
+from sweep.dispatch import Table
+
+TOKENS = (1, 4, 16)
+JOB = ("routine=mm_bf16", "shapes=llama8b", f"tokens={list(TOKENS)}".replace(" ", ""), "backend=[torch,triton]")
+LAYERS = 8  # with weights of their own, so that none stays in the cache
+
+
+def sweep(*arguments: object) -> int:
+    return subprocess.run([sys.executable, "-m", "sweep", *map(str, arguments)], capture_output=True).returncode
+
+
+def gate(folder: Path) -> None:
+    runs = [folder / str(index) for index in range(5)]
+    for run in runs:
+        timed_sweep(*JOB, out=run, cache=folder / "cache")
+    alarms = [sweep("compare", *pair) for pair in itertools.combinations(runs, 2)]
+    print(f"identical runs: {sum(map(bool, alarms))} alarms in {len(alarms)} pairs", flush=True)
+    # The slowdown is planted in the stored times of one case, on top of the real difference between two runs.
+
+    caught = []
+    for index, (old, new) in enumerate(itertools.combinations(runs, 2)):
+        stored = pq.read_table(new / "results.parquet")
+        rows = stored.to_pylist()
+        row = rows[index * len(rows) // 10]
+        row |= {name: 1.05 * row[name] for name in ("time_us", "time_lo_us", "time_hi_us")}
+        pq.write_table(pa.Table.from_pylist(rows, stored.schema), folder / "slowed.parquet")
+        caught.append(sweep("compare", old, folder / "slowed.parquet") == 3)
+    print(f"one case slowed by 5%: caught in {sum(caught)} of {len(caught)} pairs", flush=True)
+
+
+def chain(layers: list[dict[str, Callable]], x: torch.Tensor) -> torch.Tensor:
+    """The outputs that are too wide are cut, where attention and the gate would be."""
+    for layer in layers:
+        x = layer["o"](layer["qkv"](x).flatten()[: x.numel()].view_as(x))
+        x = layer["down"](layer["gate_up"](x).flatten()[: len(x) * LLAMA.intermediate].view(len(x), -1))
+    return x
+
+
+def layer_us(layers: list[dict[str, Callable]], x: torch.Tensor) -> Callable[[], float]:
+    graph, (start, end) = torch.cuda.CUDAGraph(), (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    chain(layers, x)
+    with torch.cuda.graph(graph):
+        chain(layers, x)
+
+    def sample() -> float:
+        graph.replay()
+        start.record()
+        graph.replay()
+        end.record()
+        end.synchronize()
+        return start.elapsed_time(end) * 1e3 / len(layers)
+
+    return sample
+
+
+def dispatch(run: Path) -> None:
+
+    sweep("export", run)
+    table, rows = Table(run / "dispatch.json"), pq.read_table(run / "results.parquet").to_pylist()
+    weights = [
+        {p.label: (torch.randn(p.n, p.k, device="cuda") / p.k**0.5).bfloat16() for p in LLAMA.projections(1, 1)[:4]}
+        for _ in range(LAYERS)
+    ]
+    ours = [{label: table.linear(weight) for label, weight in each.items()} for each in weights]
+    theirs = [
+        {label: lambda x, w=weight: torch.nn.functional.linear(x, w) for label, weight in each.items()}
+        for each in weights
+    ]
+    for tokens in TOKENS:
+        x = torch.randn(tokens, LLAMA.hidden, device="cuda").bfloat16()
+        got, right = (chain(each[:1], x).float() for each in (ours, theirs))
+        samplers = layer_us(ours, x), layer_us(theirs, x)
+        mine, torchs = map(statistics.median, zip(*([each() for each in samplers] for _ in range(15)), strict=True))
+        predicted = sum(
+            min(row["time_us"] for row in rows if (row["m"], row["label"]) == (tokens, label)) for label in PROJECTIONS
+        )
+        print(
+            f"M = {tokens}: {mine:.1f} µs a layer, {torchs / mine:.3f}× F.linear, {mine / predicted:.3f} of the "
+            f"report's time; relative difference {(got - right).norm() / right.norm():.1e}"
+        )
+
+
+if __name__ == "__main__":
+    gate(Path(sys.argv[1]))
+    with torch.no_grad():
+        dispatch(Path(sys.argv[1], "0"))
