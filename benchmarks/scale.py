@@ -53,7 +53,7 @@ def store(rows: int, out: Path) -> None:
 
 def resume(rows: int, out: Path) -> None:
     with RunFolder(out) as folder:
-        assert not missing_tasks(folder.results, plan_of(rows), {("mm", "bf16"): RIVALS}, WORKER, Method())
+        assert not missing_tasks(folder.results, plan_of(rows), {("bmm", "bf16"): RIVALS}, WORKER, Method())
 
 
 def measure(name: str, *arguments: object, status: int = 0) -> None:

@@ -19,6 +19,7 @@ from sweep.report.winners import baseline_among
 COLUMNS = [*summary.COLUMNS, "peak_tflops", "peak_gbps"]
 # A browser slows down beyond these; --where narrows a run.
 MOST_TABLES, MOST_RACES, MOST_ROWS = 24, 20_000, 20_000
+TOOLS = {"displaylogo": False, "showSendToCloud": False}  # that button uploads the results
 
 
 def page(rows: pa.Table, paths: Sequence[Path]) -> str:
@@ -47,7 +48,7 @@ def _write_plots(out: Html, rows: pa.Table, standings: list[rank.Standing], name
         races, base = [race for race, _ in members], baseline_among([standing for _, standing in members])
         out.heading(heading)
         for plot in filter(None, (plots.winner_map(races, names), plots.speed_ups(races, base), plots.roofline(races))):
-            out.parts.append(plot.to_html(full_html=False, include_plotlyjs=False, config={"displaylogo": False}))
+            out.parts.append(plot.to_html(full_html=False, include_plotlyjs=False, config=TOOLS))
     if len(groups) > MOST_TABLES or len(shown) < len(standings):
         out.line(f"Plots are for up to {MOST_TABLES} groups and {MOST_RACES:,} shapes. --where picks others.", "yellow")
 

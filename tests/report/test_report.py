@@ -124,6 +124,8 @@ def test_the_page_in_a_browser(cli, tmp_path):
         page.goto((tmp_path / "run/report.html").as_uri())
         page.wait_for_function("document.querySelectorAll('.js-plotly-plot .cartesianlayer .subplot').length == 6")
 
+        assert not page.locator('.modebar-btn[data-title*="hare" i], .modebar-btn[data-title*="cloud" i]').count()
+
         table = page.locator("table").last
         assert table.locator("tbody tr").first.inner_text().count(HOSTILE) == 3
         table.get_by_text("µs", exact=True).click()
