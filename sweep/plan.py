@@ -81,7 +81,11 @@ def _variants(settings: Settings, routine: Chosen, kind: Kind) -> dict[tuple[tup
     found = collections.defaultdict(list)
     for values in itertools.product(*axes.values()):
         point = dict(zip(axes, values, strict=True))
-        words = ["bmm"] * (routine.op == "bmm") + [routine.dtype or ""] + ["both"] * routine.same_activation
+        words = (
+            ["bmm"] * (routine.op == "bmm")
+            + [routine.dtype or "bf16" * (not kind.dtype)]
+            + ["both"] * routine.same_activation
+        )
         words += [f"{name}={value}".lower() for name, value in point.items() if len(axes[name]) > 1]
         found[_variant(routine, kind, point)].append(" ".join(filter(None, words)))
     return found

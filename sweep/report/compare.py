@@ -33,8 +33,8 @@ def verdict(old: Sequence | None, new: Sequence | None, threshold: float) -> str
         return None if not new or new[0] != "ok" else "fixed" if old else "new"
     if not new or new[0] != "ok":
         return "fails" if new else "missing"
-    if old[4:] != new[4:]:
-        return "undecided"
+    if old == new or old[4:] != new[4:]:
+        return "same" if old == new else "undecided"
     change, least, most = new[1] / old[1], new[2] / old[3], new[3] / old[2]
     if change > threshold and least > 1:
         return "slower"

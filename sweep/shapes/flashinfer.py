@@ -5,7 +5,6 @@ import re
 from sweep.shapes.workload import NOT_A_PRODUCT, BadEntry, Workload, typed
 
 MARK = re.compile(r"^[^#\n]*(--routine|(?<!\S)-R)[ =]", re.MULTILINE)
-OPTION = re.compile(r"""(?<!\S)--?(\w+)(?:[ \t=]+(?!--?[a-zA-Z])("[^"]*"|'[^']*'|\S+))?""")
 DTYPES = {
     **dict.fromkeys(("mm_bf16", "bmm_bf16", "tinygemm_bf16"), "bf16"),
     **dict.fromkeys(("mm_fp8", "bmm_fp8"), "fp8"),
@@ -17,7 +16,8 @@ RELATIVES = re.compile(r"moe$|(^|_)(b?mm|gemm)(_|$)")
 
 
 def read_line(line: str, workload: Workload) -> None:
-    options = {name: value.strip("\"'") for name, value in OPTION.findall(line)}
+    given = (each.replace("=", " ", 1).partition(" ") for each in " ".join(["", *line.split()]).split(" -")[1:])
+    options = {name.lstrip("-"): value.strip("\"'") for name, _, value in given}
     if not options or line.lstrip().startswith("#"):
         return None
     if not (routine := options.get("routine") or options.get("R")):

@@ -46,6 +46,7 @@ def read_runs(runs: Sequence[Path], columns: list[str]) -> pa.Table:
 def scan(path: Path, table: str, columns: list[str] | None = None) -> Iterator[pa.Table]:
     """One table's current rows, in pieces, so that memory stays flat. A case's latest rows replace its earlier ones."""
     columns = columns or SCHEMAS[table].names
+    wanted = pa.schema(map(SCHEMAS[table].field, columns))
     # The journal is opened first: a driver that folds it in meanwhile unlinks it, and leaves this handle readable.
     with _open_journal(path) as journal, _open_parquet(path) as stored:
         # Copied, so that each frame's other columns can go.
@@ -54,12 +55,21 @@ def scan(path: Path, table: str, columns: list[str] | None = None) -> Iterator[p
         keep = pc.invert(pc.is_in(stored.read(["case_id"])["case_id"], replaced)) if cases else None
         done = 0
         for batch in stored.iter_batches(GROUP_ROWS, columns=columns):
-            piece = pa.Table.from_batches([batch]).cast(pa.schema(map(SCHEMAS[table].field, columns)))
+            piece = _with(pa.Table.from_batches([batch]), wanted)
             yield piece if keep is None else piece.filter(keep[done : done + len(batch)])
             done += len(batch)
         latest = _last_frames(replaced) if cases else {}
         known = itertools.islice(frames(journal), len(cases))  # a running sweep may have added more
-        yield from _regroup(_current(frame[table], i, latest).select(columns) for i, frame in enumerate(known))
+        yield from _regroup(_with(_current(frame[table], i, latest), wanted) for i, frame in enumerate(known))
+
+
+def _with(rows: pa.Table, wanted: pa.Schema) -> pa.Table:
+    """A column that was added after a run was stored reads as null, or as false for a flag."""
+    for field in (field for field in wanted if field.name not in rows.column_names):
+        rows = rows.append_column(
+            field, pa.repeat(pa.scalar(False if field.type == pa.bool_() else None, field.type), len(rows))
+        )
+    return rows.select(wanted.names).cast(wanted)
 
 
 def _last_frames(cases: pa.ChunkedArray) -> dict[str, int]:

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from sweep.backends.torch_matmul import TorchBackend
 from sweep.measure.operands import Workspace
-from sweep.measure.verify import Reference, precise_product
+from sweep.measure.reference import precise_product
+from sweep.measure.verify import Reference
 from tests.helpers import opened, problem, race, untuned
 
 
@@ -233,7 +234,7 @@ ORDERS = {
 def judged(what, order, exact, seed=0):
     cpu = opened("cpu")
     space = Workspace(what, cpu, 1, seed, exact)
-    a, b, bias, out = space.operands[0]
+    a, b, bias, out, _ = space.operands[0]
     total = order(a.float().unsqueeze(-2) * b.float().mT.unsqueeze(-3))
     return Reference(space, cpu.chunk).judge([(total if bias is None else total + bias).to(out.dtype)])
 
@@ -287,4 +288,4 @@ def test_operands_start_on_a_page_whatever_was_allocated_before(device):
     for size in (1, 2**20 + 512, 3 * 2**20 + 1536):
         kept.append(torch.empty(size, dtype=torch.uint8, device=device.torch))
         first = Workspace(problem(3, 1031, 601, bias=True), device, 2, seed=0).operands[0]
-        assert [tensor.data_ptr() % 2**21 for tensor in first] == [0] * 4
+        assert [tensor.data_ptr() % 2**21 for tensor in first[:4]] == [0] * 4

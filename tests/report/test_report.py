@@ -4,6 +4,7 @@ import re
 import shlex
 import shutil
 
+import pyarrow.parquet as pq
 import pytest
 
 from sweep.job import Method
@@ -40,7 +41,7 @@ def test_a_forward_pass_counts_layers_that_another_model_named_first(cli):
 def test_passes_on_other_axes_are_apart(cli):
     races = planned(lambda p, _: {"torch": steady(20 if p.bias else 10)}, "bias=[false,true]", "tokens=1")
     out = cli("report", saved("run", *races))[1]
-    assert [lines_after(f"llama8b · bias={each}", out)[0][1] for each in ("false", "true")] == ["1.29", "2.58"]
+    assert [lines_after(f"llama8b · bf16 bias={each}", out)[0][1] for each in ("false", "true")] == ["1.29", "2.58"]
 
 
 def test_ten_thousand_shapes_fold_and_a_cliff_shows(cli):
@@ -67,6 +68,13 @@ def test_of_several_runs_the_latest_row_counts_and_filters_apply(cli):
     for condition, words in (("bakend=x", "Did you mean 'backend'"), ("m=x", "is a number"), ("m=5", "There is: 1, 2")):
         status, _, err = cli("report", old, "--where", condition)
         assert (status, words in err) == (1, True)
+
+
+def test_a_run_without_the_newest_columns_opens(cli):
+    path = saved("run", made_up(problem(), {"torch": steady(7)})) + "/results.parquet"
+    before = cli("report", "run", "--format=csv")
+    pq.write_table(pq.read_table(path).drop_columns(["passes", "preshuffle", "top_k"]), path)
+    assert cli("report", "run", "--format=csv") == before
 
 
 def hostile_run():
