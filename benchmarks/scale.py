@@ -3,6 +3,7 @@
 python -m benchmarks.scale
 """
 
+import gc
 import itertools
 import os
 import random
@@ -43,8 +44,10 @@ def store(rows: int, out: Path) -> None:
 
     # Made beforehand, as that is the workers' share; too many for Parquet's dictionaries to hold.
     outcomes = [Outcome({rival: made_up() for rival in RIVALS}, peak_tflops=1000) for _ in range(10_000)]
+    plan = plan_of(rows)
+    gc.freeze()  # as the driver does once it has its plan
     with RunFolder(out) as folder:
-        for (problem, usage), outcome in zip(plan_of(rows).items(), itertools.cycle(outcomes)):
+        for (problem, usage), outcome in zip(plan.items(), itertools.cycle(outcomes)):
             batch += to_rows(Task(problem, usage, RIVALS), outcome, WORKER, Method())[0]
             if len(batch) >= 1000:
                 folder.append(batch, [])

@@ -18,14 +18,14 @@ HEADER = struct.Struct("<III")
 
 def encode(results: pa.Table, trials: pa.Table) -> bytes:
     first, second = _stream(results), _stream(trials)
-    return HEADER.pack(len(first), len(second), zlib.crc32(first + second)) + first + second
+    return b"".join([HEADER.pack(len(first), len(second), zlib.crc32(second, zlib.crc32(first))), first, second])
 
 
-def _stream(table: pa.Table) -> bytes:
+def _stream(table: pa.Table) -> pa.Buffer:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, table.schema) as writer:
         writer.write_table(table)
-    return sink.getvalue().to_pybytes()
+    return sink.getvalue()
 
 
 def frames(journal: BinaryIO) -> Iterator[dict[str, pa.Table]]:

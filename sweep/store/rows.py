@@ -26,10 +26,9 @@ def to_rows(task: Task, outcome: Outcome, worker: WorkerInfo, method: Method) ->
     """(results, trials). The rows of one race share `measured_at`, which is how their samples are known to pair up."""
     problem, problem_id = task.problem, task.problem.id
     # One dict with every key, copied and filled in: merging small ones is slower.
-    shared = dict(
-        BLANK,
-        **problem._asdict(),
-        **task.usage._asdict(),
+    shared = BLANK.copy()
+    shared.update(zip(problem._fields + task.usage._fields, problem + task.usage, strict=True))
+    shared.update(
         problem_id=problem_id,
         measured_at=time.time_ns() // 1000,
         peak_tflops=outcome.peak_tflops,

@@ -36,7 +36,7 @@ class Moody(Backend):
         kept = {}
 
         def call(a, out):
-            time.sleep(0.01 if "slow" in mood else 0.003 if mood == "fair" else 0)
+            time.sleep(0.04 if "slow" in mood else 0.015 if mood == "fair" else 0)
             right = (a.double() @ operands.b.double()).to(out.dtype)
             if "scribbles" in mood:
                 a.zero_()
