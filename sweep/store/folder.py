@@ -141,9 +141,11 @@ class RunFolder:
         (self.path / JOURNAL).unlink()
 
     def _write(self, table: str, pieces: Iterable[pa.Table]) -> None:
+        # Trying a dictionary on ids and times, which never repeat, would take almost half of the writing.
+        repeating = [f.name for f in SCHEMAS[table] if f.type in (pa.string(), pa.int64()) and f.name[-3:] != "_id"]
         with (
             self._replacing(self.path / f"{table}.parquet") as draft,
-            pq.ParquetWriter(draft, SCHEMAS[table], compression="zstd") as writer,
+            pq.ParquetWriter(draft, SCHEMAS[table], compression="zstd", use_dictionary=repeating) as writer,
         ):
             for piece in pieces:
                 writer.write_table(piece)

@@ -65,7 +65,9 @@ def scan(path: Path, table: str, columns: list[str] | None = None) -> Iterator[p
 
 def _with(rows: pa.Table, wanted: pa.Schema) -> pa.Table:
     """A column that was added after a run was stored reads as null, or as false for a flag."""
-    for field in (field for field in wanted if field.name not in rows.column_names):
+    if rows.schema.equals(wanted):
+        return rows
+    for field in map(wanted.field, set(wanted.names) - set(rows.column_names)):
         rows = rows.append_column(
             field, pa.repeat(pa.scalar(False if field.type == pa.bool_() else None, field.type), len(rows))
         )
