@@ -46,7 +46,7 @@ class HummingBackend(Backend):
     mixed_inputs = True
 
     def __init__(self) -> None:
-        self._layers = weakref.WeakKeyDictionary[Quantized, HummingLayer]()
+        self._layers = weakref.WeakKeyDictionary[Quantized, dict[tuple, HummingLayer]]()
 
     def check(self, problem: Problem, device: torch.device) -> None:
         super().check(problem, device)
@@ -60,9 +60,11 @@ class HummingBackend(Backend):
             raise Unsupported("needs K to be a multiple of 32, and N of 8")
 
     def prepare(self, problem: Problem, config: Config, operands: Operands) -> Call:
-        if operands.b not in self._layers:
-            self._layers[operands.b] = _layer(problem, operands.b, operands.bias)
-        layer = self._layers[operands.b]
+        # A layer holds its bias and A's type too, and a dispatch table may use one weight with several.
+        layers, key = self._layers.setdefault(operands.b, {}), (problem.act_dtype, operands.bias)
+        if key not in layers:
+            layers[key] = _layer(problem, operands.b, operands.bias)
+        layer = layers[key]
         tuning = get_heuristics_config(layer.humming_config, problem.m) | {"use_pdl": problem.pdl}
         if not problem.fast_accum:  # its stream-K adds the parts of a sum in the output's type
             tuning["use_stream_k"] = False
