@@ -17,11 +17,10 @@ from sweep.backends.load import load
 from sweep.backends.protocol import Operand
 from sweep.backends.registry import known
 from sweep.formats import FORMATS, torch_dtype
-from sweep.formats.codec import Quantized
+from sweep.formats.codec import Quantized, format_of, result_dtype
 from sweep.measure.device import device_name
 from sweep.problem import DISPATCH_FORMAT, Problem
 
-NAMES = {torch.bfloat16: "bf16", torch.float16: "fp16", torch.float32: "fp32"}
 FURTHEST = 4  # a swept M says nothing of one that is this many times larger or smaller
 MOST_CALLS = 4096  # that one layer keeps prepared
 
@@ -117,12 +116,12 @@ class Linear:
         key = a.shape[0], a.dtype if isinstance(a, Tensor) else a.format, a.device
         if (found := self._calls.get(key)) is None:
             if len(self._calls) >= MOST_CALLS:  # dropping one could free what a graph still uses
-                return "torch", None, a.dtype if isinstance(a, Tensor) else torch.bfloat16
+                return "torch", None, result_dtype(a)
             found = self._calls[key] = self._prepare(a)
         return found
 
     def _prepare(self, a: Operand) -> tuple[str, Call | None, torch.dtype]:
-        dtype = a.dtype if isinstance(a, Tensor) else torch.bfloat16
+        dtype = result_dtype(a)
         for problem in self._problems(a):
             operands = Operands(a, self._b, self._bias, torch.empty(problem.m, problem.n, dtype=dtype, device=a.device))
             for name, backend, config in self._table.candidates(problem):
@@ -137,7 +136,7 @@ class Linear:
     def _problems(self, a: Operand) -> list[Problem]:
         """What the table would call this product, best first. None, if it is of a kind that is never swept."""
         b, bias, (k, n) = self._b, self._bias, self._b.shape
-        act, dtype = (NAMES.get(x.dtype) if isinstance(x, Tensor) else x.format for x in (a, b))
+        act, dtype = format_of(a), format_of(b)
         stored = b if isinstance(b, Tensor) else b.data
         layout = "nt" if _as_swept(stored.T) else "nn" if _as_swept(stored) else None
         if not (act and dtype and layout and a.shape[0] * n * k) or a.device != b.device:

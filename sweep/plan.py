@@ -157,7 +157,7 @@ def preview(plan: Plan, order: str) -> tuple[Problem, ...]:
 
 def _merge(first: Usage, second: Usage) -> Usage:
     """Two layers of one forward pass, or entries of one file, add up their calls. Otherwise the first use names it."""
-    same_pass = first[:2] + first[4:6] == second[:2] + second[4:6]
+    same_pass = first._replace(label="", calls=0, passes=()) == second._replace(label="", calls=0, passes=())
     from_file = first.model and first.tokens is None
     if same_pass and (from_file or second.label not in first.label.split("+")):
         first = first._replace(label=joined(first.label, second.label), calls=first.calls + second.calls)

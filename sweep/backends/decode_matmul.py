@@ -6,7 +6,7 @@ from torch import Tensor
 from sweep.backends.protocol import Backend, Call, Config, Operand, Operands, Unsupported
 from sweep.backends.torch_matmul import product
 from sweep.formats import FORMATS
-from sweep.formats.codec import Quantized, pack_e2m1
+from sweep.formats.codec import Quantized, column_pieces, pack_e2m1
 from sweep.problem import Problem
 
 # Elements of a weight that are decoded at once: on a CPU they should stay in its cache.
@@ -34,16 +34,14 @@ class DecodeBackend(Backend):
         b, bias, device = operands.b, operands.bias, operands.out.device.type
         inexact = {"fp16", "fp32", "tf32", "fp8_block"} & {problem.dtype, problem.act_dtype}
         dtype = torch.float32 if inexact or device == "cpu" else torch.bfloat16
-        width = max(1, MOST_DECODED[device] // (128 * problem.batch * problem.k)) * 128
-        spans = [slice(start, start + width) for start in range(0, problem.n, width)]
-        pieces = [b.columns(span) if isinstance(b, Quantized) else b[..., span] for span in spans]
+        pieces = column_pieces(b, MOST_DECODED[device])
 
         def call(a: Operand, out: Tensor) -> None:
             left, left_scale = _parts(a, dtype)
-            for span, piece in zip(spans, pieces, strict=True):
+            for span, piece in pieces:
                 right, right_scale = _parts(piece, dtype)
                 scales = [each for each in (left_scale, right_scale) if each is not None]
-                if out.dtype == dtype and len(spans) == 1 and not scales:
+                if out.dtype == dtype and len(pieces) == 1 and not scales:
                     product(left, right, bias, dtype, out)
                     continue
                 total = product(left, right, None, torch.float32)

@@ -59,8 +59,10 @@ def _abilities(backend: Backend, device: torch.device) -> str:
             return str(error)
         return None
 
-    grouped = PLAIN._replace(op="grouped_mm", batch=2, routing="even", top_k=1)
-    plain = PLAIN if "mm" in backend.ops else grouped
+    def grouped(problem: Problem) -> Problem:
+        return problem._replace(op="grouped_mm", batch=2, routing="even", top_k=1)
+
+    plain = PLAIN if "mm" in backend.ops else grouped(PLAIN)
     typed = {
         name: plain._replace(dtype=name, act_dtype=usual_activation(name), out_dtype=form.result, preshuffle=True)
         for name, form in FORMATS.items()
@@ -71,7 +73,7 @@ def _abilities(backend: Backend, device: torch.device) -> str:
     base = typed[dtypes[0]]
     options = {
         "batch": base._replace(op="bmm", batch=2),
-        "grouped": base._replace(op="grouped_mm", batch=2, routing="even", top_k=1),
+        "grouped": grouped(base),
         "bias": base._replace(bias=True),
         "pdl": base._replace(pdl=True),
         "fp32-out": base._replace(out_dtype="fp32"),

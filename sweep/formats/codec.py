@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Self
 
@@ -9,10 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding, pad
 
-from sweep.formats import FORMATS, Format
+from sweep.formats import FORMATS, Format, torch_dtype
 
 E2M1 = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)  # by code; bit 3 is the sign
 LARGEST = {8: 448.0, 4: 6.0}  # by bits
+TENSOR_FORMATS = {torch_dtype(name): name for name in ("bf16", "fp16", "fp32")}
 TINY = torch.finfo(torch.float32).tiny
 
 # Makes one part: from its name, its shape, its type, and whether its last two dimensions are stored swapped.
@@ -86,6 +88,22 @@ class Quantized:
 
     def _k_last(self, x: Tensor) -> Tensor:
         return x.mT if self.weight else x
+
+
+def format_of(x: Tensor | Quantized) -> str | None:
+    return TENSOR_FORMATS.get(x.dtype) if isinstance(x, Tensor) else x.format
+
+
+def result_dtype(a: Tensor | Quantized) -> torch.dtype:
+    """C's usual type, for this A."""
+    return a.dtype if isinstance(a, Tensor) else torch_dtype(a.form.result)
+
+
+def column_pieces(b: Tensor | Quantized, most: int) -> list[tuple[slice, Tensor | Quantized]]:
+    """A weight in pieces of about `most` elements, which cut no block of scales."""
+    width = max(1, most // (128 * math.prod(b.shape[:-1]))) * 128
+    spans = [slice(start, start + width) for start in range(0, b.shape[-1], width)]
+    return [(span, b[..., span] if isinstance(b, Tensor) else b.columns(span)) for span in spans]
 
 
 def assemble(name: str, shape: tuple[int, ...], weight: bool, turned: bool, make: Allocator) -> Quantized:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from sweep.backends.protocol import Operand, Operands
-from sweep.formats.codec import Quantized
+from sweep.formats.codec import Quantized, column_pieces
 from sweep.problem import Problem
 
 
@@ -44,13 +44,13 @@ def right_answer(operands: Operands, problem: Problem, chunk: int, bounded: bool
         return precise_product(a, _batched(operands.b), chunk).view(-1, problem.n), None
     product = a.new_empty((problem.entries, problem.m, problem.n), dtype=torch.float32)
     typical = torch.empty_like(product) if bounded and problem.quantized else None
-    width = max(1, chunk // (128 * problem.entries * problem.k)) * 128
     weights = (
         [(rows, operands.b[each]) for each, rows in problem.groups] if problem.routing else [(slice(None), operands.b)]
     )
-    for (rows, b), columns in itertools.product(weights, spans(problem.n, width)):
-        piece = _batched(b.columns(columns) if isinstance(b, Quantized) else b[..., columns])
-        product[:, rows, columns] = precise_product(a[:, rows], piece, chunk)
-        if typical is not None:
-            typical[:, rows, columns] = (a[:, rows].float().square() / problem.k @ piece.float().square()).sqrt_()
+    for rows, b in weights:
+        for columns, stored in column_pieces(b, chunk):
+            piece = _batched(stored)
+            product[:, rows, columns] = precise_product(a[:, rows], piece, chunk)
+            if typical is not None:
+                typical[:, rows, columns] = (a[:, rows].float().square() / problem.k @ piece.float().square()).sqrt_()
     return product.view(-1, problem.n), None if typical is None else typical.view(-1, problem.n)

@@ -1,7 +1,6 @@
 """Two runs, case by case: the regression gate."""
 
 import collections
-import json
 import math
 import statistics
 from collections.abc import Sequence
@@ -13,7 +12,7 @@ import pyarrow as pa
 from sweep.errors import SweepError
 from sweep.report.pages import Cell, Page, page_for
 from sweep.report.select import select
-from sweep.report.text import SHAPE, VARIANT, count, figure, ratio, shape_of, short_names, timing, variant
+from sweep.report.text import SHAPE, VARIANT, count, figure, ratio, shape_of, short_names, timing, timing_asked, variant
 from sweep.store.resume import differences
 
 CASE = ["problem_id", "backend", "autotune", "device"]
@@ -85,8 +84,7 @@ def _tuples(rows: pa.Table, columns: list[str]) -> list[tuple]:
 
 
 def _modes(rows: pa.Table) -> list[str]:
-    methods = map(json.loads, rows["method"].unique().to_pylist())
-    return sorted({timing(each | {"timer": each["launch"]}) for each in methods})
+    return sorted(set(map(timing_asked, rows["method"].unique().to_pylist())))
 
 
 def _write_cases(page: Page, old: pa.Table, new: pa.Table, cases: list, several_devices: bool) -> None:

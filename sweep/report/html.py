@@ -28,7 +28,7 @@ def page(rows: pa.Table, paths: Sequence[Path]) -> str:
     summary.write_ending(out, rows, paths)
     _write_plots(out, rows, standings, names)
     summary.write_findings(out, rows, standings, names, everything=False)
-    _write_rows(out, rows, names)
+    _write_rows(out, rows, standings, names)
     template = Template(Path(__file__).with_name("page.html").read_text(encoding="utf-8"))
     return template.substitute(plotly=get_plotlyjs(), body="\n".join(out.parts))
 
@@ -53,9 +53,9 @@ def _write_plots(out: Html, rows: pa.Table, standings: list[rank.Standing], name
         out.line(f"Plots are for up to {MOST_TABLES} groups and {MOST_RACES:,} shapes. --where picks others.", "yellow")
 
 
-def _write_rows(out: Html, rows: pa.Table, names: dict[str, str]) -> None:
+def _write_rows(out: Html, rows: pa.Table, standings: list[rank.Standing], names: dict[str, str]) -> None:
     failed_first = pc.sort_indices(pc.invert(pc.is_in(rows["status"], pa.array(FAILED))))[:MOST_ROWS]
-    standing, listing = outcomes(rows), []
+    standing, listing = outcomes(standings), []
     for index, row in zip(
         failed_first.to_pylist(), rows.drop_columns("samples_us").take(failed_first).to_pylist(), strict=True
     ):

@@ -6,12 +6,15 @@ import math
 
 import pyarrow as pa
 
+from sweep.job import Method
 from sweep.problem import Pass
 from sweep.report.pages import Cell, Page
 from sweep.report.rank import Standing, best_rows
-from sweep.report.text import figure, timing
+from sweep.report.text import figure, timing_asked
+from sweep.store.rows import method_text
 
-COLUMNS = ["passes", "device", "timer", "cache", "load", "method"]
+COLUMNS = ["passes", "device", "method"]
+USUAL_TIMING = timing_asked(method_text(Method()))
 MOST_TOKEN_COUNTS, MOST_BACKENDS, MOST_TABLES = 16, 5, 24
 Parts = dict[str, tuple[int, Standing]]  # by label, with its calls
 
@@ -30,12 +33,7 @@ def _whole_passes(rows: pa.Table, standings: list[Standing]) -> dict[str, dict[i
     tables: dict[str, dict[int, Parts]] = collections.defaultdict(dict)
     for (device, model, tp, setting, method, tokens, count), parts in sorted(found.items()):
         if len(parts) == count:
-            asked = json.loads(method)
-            how = (
-                ""
-                if (asked["launch"], asked["cache"], asked["load"]) == ("graph", "cold", "rested")
-                else timing(asked | {"timer": asked["launch"]})
-            )
+            how = "" if (asked := timing_asked(method)) == USUAL_TIMING else asked
             tables[" · ".join(filter(None, (device, model + f" tp={tp}" * (tp > 1), setting, how)))][tokens] = parts
     return tables
 

@@ -2,6 +2,7 @@
 
 import csv
 import sys
+from collections.abc import Iterable
 from typing import Any
 
 import pyarrow as pa
@@ -16,11 +17,11 @@ SHOWN += ["quant_error", "timer", "cache", "load", "config"]
 COLUMNS = list(dict.fromkeys([*SHOWN, *rank.COLUMNS, *rerun.COLUMNS]))
 
 
-def outcomes(rows: pa.Table) -> dict[int, tuple[str, float]]:
+def outcomes(standings: Iterable[rank.Standing]) -> dict[int, tuple[str, float]]:
     """For each backend's best row in a race: whether it wins, and its time over the fastest."""
     return {
         row: ("loses" if backend not in race.top else "ties" if race.top[1:] else "wins", time_us / race.times_us[0])
-        for race in rank.rank(rows)
+        for race in standings
         for row, backend, time_us in zip(*race[:3], strict=True)
     }
 
@@ -33,7 +34,7 @@ def _cell(value: Any) -> Any:
 
 
 def print_rows(rows: pa.Table) -> None:
-    writer, standing = csv.writer(sys.stdout, lineterminator="\n"), outcomes(rows)
+    writer, standing = csv.writer(sys.stdout, lineterminator="\n"), outcomes(rank.rank(rows))
     writer.writerow([*SHOWN, "outcome", "over_best", "command"])
     each_row = (row for batch in rows.drop_columns("samples_us").to_batches(4096) for row in batch.to_pylist())
     for index, row in enumerate(each_row):

@@ -1,5 +1,6 @@
 """The terminal, and how figures are written on it."""
 
+import json
 import math
 import os
 import sys
@@ -75,6 +76,12 @@ def shape_of(row: Mapping[str, Any]) -> str:
 
 def timing(row: Mapping[str, Any]) -> str:
     return f"{row['timer']} timer, {row['cache']} cache" + ", sustained load" * (row["load"] == "sustained")
+
+
+def timing_asked(method: str) -> str:
+    """From a row's `method`, whatever became of it."""
+    asked = json.loads(method)
+    return timing(asked | {"timer": asked["launch"]})
 
 
 def title(row: Mapping[str, Any]) -> str:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from sweep.formats import FORMATS
-from sweep.formats.codec import Quantized, allocator, assemble
+from sweep.formats.codec import Quantized, allocator, assemble, format_of, result_dtype
 from sweep.kernels.call import DTYPES, Plan, check_ending, kind_of, plans, result_shape
 from sweep.kernels.config import Card, KernelConfig
 from sweep.kernels.launch import card_of, has_pdl
@@ -75,7 +75,7 @@ def _multiply(
 ) -> Tensor:
     shape = result_shape(a, b) if offsets is None else (a.shape[0], b.shape[2])
     if out is None:
-        out = b.data.new_empty(shape, dtype=a.dtype if isinstance(a, Tensor) else torch.bfloat16)
+        out = b.data.new_empty(shape, dtype=result_dtype(a))
     elif out.dtype == torch.uint8:
         if out.shape != (packed := (*shape[:-1], (shape[-1] + 1) // 2)):
             raise ValueError(f"out has shape {tuple(out.shape)}, and the packed product {packed}")
@@ -130,9 +130,8 @@ def _check(a: Tensor | Quantized, b: Weights, out: Tensor, grouped: bool) -> Non
     for name, x in (("a", a), ("b", b)):
         if isinstance(x, Quantized):
             _check_parts(name, x)
-    card, names = card_of(out.device), {torch.bfloat16: "bf16", torch.float16: "fp16"}
-    act_dtype, dtype = (names.get(x.dtype, "fp32") if isinstance(x, Tensor) else x.format for x in (a, b))
-    if rule := refusal(act_dtype, dtype, card):
+    card, dtype = card_of(out.device), b.format if isinstance(b, Shuffled) else format_of(b)
+    if rule := refusal(format_of(a) or "fp32", dtype or "fp32", card):
         raise ValueError(rule)
     if isinstance(b, Shuffled) and not can_stream(b.shape[-2], FORMATS[b.format].bits, card):
         raise ValueError("pre-shuffled weights need sm_90")
