@@ -1,5 +1,6 @@
 """What the driver and a worker agree on, once for a whole sweep."""
 
+import json
 from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
@@ -64,3 +65,9 @@ class Phase(Enum):
     COMPILE = "compiling"
     FIRST_CALL = "making its first call"  # may compile, may hang: only the stack tells which
     RUN = "running"
+
+
+def way_asked(method: str) -> dict[str, str]:
+    """From a row's `method`: what its columns of these names would say, had the call allowed it."""
+    asked = json.loads(method)
+    return {"timer": asked["launch"], "cache": asked["cache"], "load": asked["load"]}

@@ -1,6 +1,5 @@
 """The terminal, and how figures are written on it."""
 
-import json
 import math
 import os
 import sys
@@ -12,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 
 from sweep.errors import printable
+from sweep.job import way_asked
 from sweep.problem import shape_text
 
 OPTIONS = ["bias", "pdl", "preshuffle", "fast_accum", "quantize_act"]
@@ -79,9 +79,7 @@ def timing(row: Mapping[str, Any]) -> str:
 
 
 def timing_asked(method: str) -> str:
-    """From a row's `method`, whatever became of it."""
-    asked = json.loads(method)
-    return timing(asked | {"timer": asked["launch"]})
+    return timing(way_asked(method))
 
 
 def title(row: Mapping[str, Any]) -> str:

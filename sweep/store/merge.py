@@ -1,6 +1,5 @@
 """Several runs as one."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sweep.errors import SweepError
+from sweep.job import way_asked
 from sweep.store.passes import distinct_passes, united, with_passes
 from sweep.store.read import read_results
 
-WAY = ("launch", "cache", "load")  # of timing, in a row's `method`
 PLACE = ("model", "label", "calls", "tokens", "tp")
 
 
@@ -27,7 +26,7 @@ def read_runs(runs: Sequence[Path], columns: list[str]) -> pa.Table:
         rows = with_passes(rows, {key: united(texts) for key, texts in distinct_passes(rows).items() if texts[1:]})
 
     methods = rows["method"].unique()
-    ways = pa.array([str([json.loads(each)[key] for key in WAY]) for each in methods.to_pylist()], pa.string())
+    ways = pa.array([str(way_asked(each)) for each in methods.to_pylist()], pa.string())
     order = pc.sort_indices(rows, [("measured_at", "ascending")])
     ordered = pa.table({"case": rows["case_id"], "way": ways.take(pc.index_in(rows["method"], methods))}).take(order)
     ordered = ordered.append_column("row", order)
