@@ -37,8 +37,8 @@ def matmul(
     """
     if out is None:
         out = a.new_empty(result_shape(a, b))
-    elif out.data_ptr() in (a.data_ptr(), b.data_ptr()) and a.numel() and b.numel():
-        raise ValueError("out must not overlap a or b")
+    else:
+        check_apart(out, a, b)
     key = kind_of(a), kind_of(b), kind_of(bias), kind_of(out), tf32, pdl, config
     if (plan := plans.get(key)) is None:
         _check(a, b, bias, out)
@@ -52,6 +52,12 @@ def matmul(
         plan = Plan.kept(key, schedule(*operands, tf32, pdl, config, card_of(a.device)), *operands)
     plan.run(a, b, bias, out)
     return out
+
+
+def check_apart(out: Tensor, a: Tensor, b: Tensor) -> None:
+    """Only the starts are compared, since every call pays for it."""
+    if out.data_ptr() in (a.data_ptr(), b.data_ptr()) and a.numel() and b.numel():
+        raise ValueError("out must not overlap a or b")
 
 
 def kind_of(x: Tensor | None) -> tuple | None:

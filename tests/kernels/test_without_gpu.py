@@ -9,7 +9,7 @@ import triton
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sweep.kernels import KernelConfig, matmul
+from sweep.kernels import KernelConfig, grouped_matmul, matmul, quantize, scaled_matmul
 from sweep.kernels.choose import candidates
 from sweep.kernels.config import Card, Gemm
 from sweep.kernels.tiles import inverse
@@ -110,3 +110,7 @@ def test_an_output_that_overlaps_is_refused():
     for out in (a, torch.ones(3).expand(3, 3)):
         with pytest.raises(ValueError, match="overlap"):
             matmul(a, a.clone(), out=out)
+    with pytest.raises(ValueError, match="overlap"):
+        scaled_matmul(a, quantize(a, "mxfp4", weight=True), out=a)
+    with pytest.raises(ValueError, match="overlap"):
+        grouped_matmul(a, torch.ones(1, 3, 3), torch.tensor([3], dtype=torch.int32), out=a)

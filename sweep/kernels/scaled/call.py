@@ -5,7 +5,7 @@ from torch import Tensor
 
 from sweep.formats import FORMATS
 from sweep.formats.codec import Quantized, format_of, result_dtype
-from sweep.kernels.call import DTYPES, Plan, check_ending, kind_of, plans, result_shape
+from sweep.kernels.call import DTYPES, Plan, check_apart, check_ending, kind_of, plans, result_shape
 from sweep.kernels.config import Card, KernelConfig
 from sweep.kernels.launch import card_of, has_pdl
 from sweep.kernels.scaled.elements import quantize_into, widen
@@ -84,6 +84,7 @@ def _multiply(
         return quantize_into(whole, Quantized("fp4", shape, out), pdl=has_pdl(card_of(out.device))).data
 
     left, right = side_of(a)._replace(offsets=offsets), side_of(b)
+    check_apart(out, left.data, right.data)
     key = *map(_kinds, (left, right)), a.shape, b.shape, kind_of(bias), kind_of(out), pdl, fast_accum, config
     if (plan := plans.get(key)) is None:
         check_ending(shape, a.shape[-1], bias, out, *left[:3], *right[:3], offsets)
