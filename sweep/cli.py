@@ -50,7 +50,7 @@ def _sweep() -> int:
     from omegaconf.errors import OmegaConfBaseException
     from yaml import YAMLError
 
-    from sweep.config import CONF, read_settings
+    from sweep.config import CONF, check_outs, read_settings
     from sweep.hydra_errors import explain
     from sweep.overrides import override
     from sweep.plan import for_plan, make_plan
@@ -91,6 +91,7 @@ def _sweep() -> int:
             gc.freeze()
             gc.enable()
 
+    check_outs([settings for settings, _ in sweeps])
     status = 0
     for settings, plan in sweeps:
         settings = for_plan(settings, plan)

@@ -77,12 +77,24 @@ class Settings:
         changed = (key for key in idle if getattr(self, key) != sizes(key, getattr(Schema(), key)))
         return lines + [f"{key} has no effect here: it applies to {idle[key]}." for key in changed]
 
+    @property
+    def method(self) -> Method:
+        return Method(self.keys.seed, **dataclasses.asdict(self.keys.timing), exhaustive=self.keys.tuning.exhaustive)
+
     def job_on(self, device: str, preview: tuple[Problem, ...] = ()) -> Job:
-        keys = self.keys
-        method = Method(keys.seed, **dataclasses.asdict(keys.timing), exhaustive=keys.tuning.exhaustive)
+        keys, method = self.keys, self.method
         max_call_s = keys.max_call_s or DEFAULT_MAX_CALL_S[device]
         limits = keys.timeout_s, keys.compile_timeout_s, max_call_s
         return Job(device, self.backends_on(device), method, *limits, preview, any(self.autotune), keys.tuning.remember)
+
+
+def check_outs(jobs: list[Settings]) -> None:
+    """A run holds one row for each case, so a later job would be refused, or would replace an earlier one's rows."""
+    methods: dict[str, Method] = {}
+    for job in jobs:
+        if (out := job.keys.out) and methods.setdefault(out, job.method) != job.method:
+            example = "'out=FOLDER/${hydra:job.num}'"
+            raise SweepError(f"these jobs measure differently, so they cannot share out={out}. Try {example}.")
 
 
 def read_settings(config: DictConfig) -> Settings:

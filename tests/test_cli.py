@@ -129,6 +129,14 @@ def test_shapes_lists_token_ranges(cli):
     assert (status, tokens) == (0, [1, 2, 3, 16, 32, 64, 100, 110, 120])
 
 
+def test_jobs_that_measure_differently_cannot_share_a_folder(cli):
+    jobs = "-m", "mnk=8x8x8", "timing.cache=cold,warm", "dry_run=true"
+    status, out, err = cli(*jobs, "out=run")
+    assert (status, out) == (1, "")
+    assert "cannot share out=run" in err
+    assert cli(*jobs, "out=run/${hydra:job.num}")[0] == 0
+
+
 def test_multirun_plans_a_sweep_for_each_value(cli):
     status, out, _ = cli("-m", "mnk=8x8x8,9x9x9", "dry_run=true")
     assert (status, out.count("1 problem ")) == (0, 2)
