@@ -1,4 +1,4 @@
-"""Which configs suit a quantised or grouped product, best guess first. The constants are Hopper's."""
+"""Which configs suit a quantised or grouped product, best guess first. The constants are fitted to Hopper's times."""
 
 import dataclasses
 import math
@@ -10,6 +10,7 @@ from sweep.kernels.config import MOST_STAGES, Card, KernelConfig
 from sweep.kernels.scaled.config import Geometry, ScaledGemm, broken_rule
 
 CLOCKS_PER_US = 1750
+BYTES_PER_US = 3.1e6
 THIN = (16, 32, 48, 64, 112)  # widths
 
 
@@ -18,12 +19,21 @@ def candidates(gemm: ScaledGemm, card: Card) -> list[KernelConfig]:
         found = [_shortened(config, gemm, card, 1) for config in _portable(gemm, card)]
         return list(dict.fromkeys(filter(None, found)))
     rings = [Geometry(config, gemm) for config in dict.fromkeys(filter(None, _streamed(gemm, card)))]
-    return [ring.config for ring in sorted(rings, key=lambda ring: _estimate_us(ring, card))[:MOST_CANDIDATES]]
+    ranked = [ring.config for ring in sorted(rings, key=lambda ring: _estimate_us(ring, card))]
+    leaders: dict[tuple, KernelConfig] = {}
+    for config in ranked:
+        leaders.setdefault(_family(config, gemm), config)
+    return list(dict.fromkeys([*leaders.values(), *ranked]))[:MOST_CANDIDATES]
+
+
+def _family(config: KernelConfig, gemm: ScaledGemm) -> tuple:
+    """Each one's best is tried, since the estimate errs most between them. Which width fits depends on routing."""
+    return config.kernel, config.block_m, gemm.experts and config.kernel == "broad" and config.block_n
 
 
 def _shortened(config: KernelConfig, gemm: ScaledGemm, card: Card, resident: int) -> KernelConfig | None:
     """With as many stages as leave room for so many programs on an SM."""
-    for stages in range(config.stages, resident, -1):
+    for stages in range(config.stages, 1, -1):
         config = dataclasses.replace(config, stages=stages)
         if Geometry(config, gemm).resident(card) >= resident and not broken_rule(config, gemm, card):
             return config
@@ -48,8 +58,8 @@ def _streamed(gemm: ScaledGemm, card: Card) -> Iterator[KernelConfig | None]:
     if rows <= 64:
         menu += [("thin", min(rows, 32), n, warps * gemm.chunk, warps) for n in THIN for warps in (4, 8)]
     for block_m in (each for each in (8, 16, 32, 64, 128, 256) if min(rows // 2, 64) <= each <= rows):
-        deep = 256 if block_m <= 64 else 128
-        menu += [("broad", block_m, n, deep, warps) for n, warps in ((32, 4), (64, 4), (64, 8), (128, 8))]
+        for deep in (128, 256)[block_m < 64 : 1 + (block_m < 256)]:
+            menu += [("broad", block_m, n, deep, warps) for n, warps in ((32, 4), (64, 4), (64, 8), (128, 8))]
         menu += [("broad", block_m, n, gemm.chunk, 8) for n in (128, 256) if block_m * n == 128 * 256]
     for tile in menu:
         config = KernelConfig(*tile, MOST_STAGES)
@@ -66,28 +76,29 @@ def _step_clocks(ring: Geometry, sharing: int) -> float:
     if ring.groups:
         width = config.block_m if ring.swapped else config.block_n
         products = config.block_m * config.block_n // (64 * width) * ring.chunks
-        between = 170 if gemm.bits == 4 else 60 + width * gemm.promotes
-        alone = products / ring.groups * (2 * max(width, 16) + between) + 80
-        busy = products * max(2.0 * width, 100 if gemm.bits == 4 else 40)
+        between = 130 if gemm.bits == 4 else 60 + 0.2 * width * gemm.promotes
+        alone = products / ring.groups * (2 * max(width, 16) + between) + 70
+        busy = products * (2.0 * width + (68 if gemm.bits == 4 else 53))
     else:
-        per_box = {4: 90, 8: 70, 16: 20}[gemm.bits] + config.block_m * gemm.chunk / 24
-        busy = config.warps / 4 * (ring.boxes * per_box + config.block_m * (4 if gemm.bits == 8 else 1) + 20)
-        alone = busy + 150
-    return max(alone, sharing * busy, sharing * ring.stage_bytes / 55)
+        per_box = {4: 37, 8: 32, 16: 18}[gemm.bits] + config.block_m * gemm.chunk / 16
+        busy = config.warps / 4 * (ring.boxes * per_box + config.block_m * (1 if gemm.bits == 8 else 1.9) + 30)
+        alone = busy + 60
+    fed = soft_max(sharing * ring.stage_bytes / 97, 760 / (config.stages - 1), 3)  # L2's rate, and its latency
+    return soft_max(max(alone, sharing * busy), fed, 3)
 
 
 def _estimate_us(ring: Geometry, card: Card) -> float:
     """Only the order matters."""
     config, gemm = ring
     tiles, split = gemm.tiles(config.block_m, config.block_n) * config.split_k, config.split_k
-    per_sm = math.ceil(tiles / card.sms)
+    per_sm, steps = math.ceil(tiles / card.sms), math.ceil(gemm.k / (config.block_k * split))
     sharing = min(per_sm, ring.resident(card))
-    ending = 200 + (config.block_m * config.block_n / 16 if ring.groups else 100 * ring.boxes)
-    tile = math.ceil(gemm.k / (config.block_k * split)) * _step_clocks(ring, sharing) + ending
-    from_dram = gemm.weights * gemm.n * gemm.k * gemm.bits / 8 / 3.1e6
-    # Too few bytes in flight leave the memory idle.
-    in_flight = min(tiles, sharing * card.sms) * config.stages * config.block_n * config.block_k * gemm.bits / 8
-    from_dram *= soft_max(1, 2.5e6 / in_flight, 3)
-    adding = 1.7 + 8 * gemm.batch * gemm.m * gemm.n * split / 2.2e6 if split > 1 else 0
-    starting = 0.1 * config.stages
-    return starting + soft_max(from_dram, per_sm / sharing * tile / CLOCKS_PER_US, 4) + adding
+    ending = 320 + (config.block_m * config.block_n / 28 if ring.groups else 96 * ring.boxes)
+    working = per_sm / sharing * (steps * _step_clocks(ring, sharing) + ending) / CLOCKS_PER_US
+    stages = min(tiles, sharing * card.sms) * min(config.stages - 1, steps * per_sm / sharing)
+    in_flight = stages * config.block_n * config.block_k * gemm.bits / 8
+    # Too few bytes in flight leave the memory idle. With many, the first stage is late, unless pdl hides that.
+    from_dram = gemm.weights * gemm.n * gemm.k * gemm.bits / 8 / BYTES_PER_US * soft_max(1, 1.9e6 / in_flight, 3)
+    starting = 0 if gemm.pdl else 0.087 * config.stages + 0.17 * in_flight / BYTES_PER_US
+    adding = 1.6 + 1.4e-6 * gemm.batch * gemm.m * gemm.n * split if split > 1 else 0
+    return starting + soft_max(from_dram, working, 3) + adding
