@@ -73,30 +73,28 @@ def layer_us(layers: list[dict[str, Callable]], x: torch.Tensor) -> Callable[[],
 
 
 def dispatch(folder: Path) -> None:
-    rows = timed_sweep(*JOB, out=(run := folder / "exported"), cache=folder / "cache").rows
-    rows = [row for row in rows if row["status"] == "ok"]
+    rows = timed_sweep(*JOB, "pdl=[false,true]", out=(run := folder / "exported"), cache=folder / "cache").rows
     sweep("export", run)
     table = Table(run / "dispatch.json")
     weights = [
         {p.label: (torch.randn(p.n, p.k, device="cuda") / p.k**0.5).bfloat16() for p in LLAMA.projections(1, 1)[:4]}
         for _ in range(LAYERS)
     ]
-    ours = [{label: table.linear(weight) for label, weight in each.items()} for each in weights]
     theirs = [
         {label: lambda x, w=weight: torch.nn.functional.linear(x, w) for label, weight in each.items()}
         for each in weights
     ]
-    for tokens in TOKENS:
+    for pdl, tokens in itertools.product((False, True), TOKENS):
+        ours = [{label: table.linear(weight, pdl=pdl) for label, weight in each.items()} for each in weights]
         x = torch.randn(tokens, LLAMA.hidden, device="cuda").bfloat16()
         got, right = (chain(each[:1], x).float() for each in (ours, theirs))
         samplers = layer_us(ours, x), layer_us(theirs, x)
         mine, torchs = map(statistics.median, zip(*([each() for each in samplers] for _ in range(15)), strict=True))
-        predicted = sum(
-            min(row["time_us"] for row in rows if (row["m"], row["label"]) == (tokens, label)) for label in PROJECTIONS
-        )
+        swept = [row for row in rows if (row["status"], row["m"], row["pdl"]) == ("ok", tokens, pdl)]
+        predicted = sum(min(row["time_us"] for row in swept if row["label"] == label) for label in PROJECTIONS)
         print(
-            f"M = {tokens}: {mine:.1f} µs a layer, {torchs / mine:.3f}× F.linear, {mine / predicted:.3f} of the "
-            f"report's time; relative difference {(got - right).norm() / right.norm():.1e}"
+            f"M = {tokens}, {pdl=}: {mine:.1f} µs a layer, {torchs / mine:.3f}× F.linear, {mine / predicted:.3f} of "
+            f"the report's time; relative difference {(got - right).norm() / right.norm():.1e}"
         )
 
 

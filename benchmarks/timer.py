@@ -11,7 +11,7 @@ import torch
 from torch.profiler import ProfilerActivity, profile
 
 from benchmarks.common import LLAMA
-from benchmarks.racing import standing
+from benchmarks.racing import own_gpu, standing
 from benchmarks.slowed import Slowed
 from sweep.backends import Backend
 from sweep.backends.torch_matmul import TorchBackend
@@ -86,7 +86,7 @@ def verdicts(gpu: Gpu) -> None:
         for backend in (TritonBackend, TorchBackend):
             twins = standing(gpu, problem, first=backend(), second=backend())
             ties += len(twins.top) == 2
-        slowed = Slowed({problem.id: 0.03 * twins.times_us[0]}, gpu)
+        slowed = Slowed({problem.id: 0.03 * twins.times_us[0]})
         pair = standing(gpu, problem, honest=TorchBackend(), slowed=slowed)
         found += pair.top == ["honest"]
         planted.append(pair.times_us[1] / pair.times_us[0] - 1)
@@ -96,6 +96,6 @@ def verdicts(gpu: Gpu) -> None:
 
 if __name__ == "__main__":
     with torch.no_grad():
-        card = Gpu()
+        card = own_gpu()
         verdicts(card)
         against_the_profiler(card)
