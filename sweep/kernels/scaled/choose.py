@@ -12,6 +12,7 @@ from sweep.kernels.scaled.config import Geometry, ScaledGemm, broken_rule
 CLOCKS_PER_US = 1750
 BYTES_PER_US = 3.1e6
 THIN = (16, 32, 48, 64, 112)  # widths
+DOUBT = 1.15  # how far off the estimate can be
 
 
 def candidates(gemm: ScaledGemm, card: Card) -> list[KernelConfig]:
@@ -19,16 +20,18 @@ def candidates(gemm: ScaledGemm, card: Card) -> list[KernelConfig]:
         found = [_shortened(config, gemm, card, 1) for config in _portable(gemm, card)]
         return list(dict.fromkeys(filter(None, found)))
     rings = [Geometry(config, gemm) for config in dict.fromkeys(filter(None, _streamed(gemm, card)))]
-    ranked = [ring.config for ring in sorted(rings, key=lambda ring: _estimate_us(ring, card))]
+    estimates = {ring.config: _estimate_us(ring, card) for ring in rings}
+    ranked = sorted(estimates, key=estimates.__getitem__)
     leaders: dict[tuple, KernelConfig] = {}
     for config in ranked:
-        leaders.setdefault(_family(config, gemm), config)
+        if estimates[config] <= DOUBT * estimates[ranked[0]]:
+            leaders.setdefault(_family(config, gemm), config)
     return list(dict.fromkeys([*leaders.values(), *ranked]))[:MOST_CANDIDATES]
 
 
 def _family(config: KernelConfig, gemm: ScaledGemm) -> tuple:
     """Each one's best is tried, since the estimate errs most between them. Which width fits depends on routing."""
-    return config.kernel, config.block_m, gemm.experts and config.kernel == "broad" and config.block_n
+    return config.kernel, config.block_m, gemm.experts and config.block_n
 
 
 def _shortened(config: KernelConfig, gemm: ScaledGemm, card: Card, resident: int) -> KernelConfig | None:
@@ -61,13 +64,17 @@ def _streamed(gemm: ScaledGemm, card: Card) -> Iterator[KernelConfig | None]:
         for deep in (128, 256)[block_m < 64 : 1 + (block_m < 256)]:
             menu += [("broad", block_m, n, deep, warps) for n, warps in ((32, 4), (64, 4), (64, 8), (128, 8))]
         menu += [("broad", block_m, n, gemm.chunk, 8) for n in (128, 256) if block_m * n == 128 * 256]
+        if gemm.experts and gemm.bits == 4 and block_m <= 16:  # finding a tile's expert takes issue slots too
+            menu += [("broad", block_m, 256, deep, 8) for deep in (128, 256)]
     for tile in menu:
         config = KernelConfig(*tile, MOST_STAGES)
         tiles = gemm.tiles(config.block_m, config.block_n)
+        short = config.block_m <= 16 and config.block_n > 16  # such a call is brief, and a short ring starts sooner
         for resident in (1, 2):
             most = min(8, resident * card.sms // tiles, gemm.k // (2 * config.block_k))
             for split in {1, max(1, most if config.kernel == "broad" and not gemm.experts else 1)}:
-                yield _shortened(dataclasses.replace(config, split_k=split), gemm, card, resident)
+                for stages in (MOST_STAGES, 3) if short and resident == 2 else (MOST_STAGES,):
+                    yield _shortened(dataclasses.replace(config, split_k=split, stages=stages), gemm, card, resident)
 
 
 def _step_clocks(ring: Geometry, sharing: int) -> float:
@@ -76,14 +83,14 @@ def _step_clocks(ring: Geometry, sharing: int) -> float:
     if ring.groups:
         width = config.block_m if ring.swapped else config.block_n
         products = config.block_m * config.block_n // (64 * width) * ring.chunks
-        between = 130 if gemm.bits == 4 else 60 + 0.2 * width * gemm.promotes
-        alone = products / ring.groups * (2 * max(width, 16) + between) + 70
-        busy = products * (2.0 * width + (68 if gemm.bits == 4 else 53))
+        between = 130 if gemm.bits == 4 else 75 + 0.2 * width * gemm.promotes
+        alone = products / ring.groups * (2 * max(width, 16) + between) + 40
+        busy = products * (2.0 * width + 66)
     else:
-        per_box = {4: 37, 8: 32, 16: 18}[gemm.bits] + config.block_m * gemm.chunk / 16
-        busy = config.warps / 4 * (ring.boxes * per_box + config.block_m * (1 if gemm.bits == 8 else 1.9) + 30)
-        alone = busy + 60
-    fed = soft_max(sharing * ring.stage_bytes / 97, 760 / (config.stages - 1), 3)  # L2's rate, and its latency
+        per_box = {4: 23, 8: 16, 16: 11}[gemm.bits] + config.block_m * gemm.chunk / 16
+        busy = config.warps / 4 * (ring.boxes * per_box + config.block_m * (1 if gemm.bits == 8 else 2) + 14)
+        alone = busy + 80
+    fed = soft_max(sharing * ring.stage_bytes / 103, 760 / (config.stages - 1), 3)  # L2's rate, and its latency
     return soft_max(max(alone, sharing * busy), fed, 3)
 
 
@@ -93,12 +100,12 @@ def _estimate_us(ring: Geometry, card: Card) -> float:
     tiles, split = gemm.tiles(config.block_m, config.block_n) * config.split_k, config.split_k
     per_sm, steps = math.ceil(tiles / card.sms), math.ceil(gemm.k / (config.block_k * split))
     sharing = min(per_sm, ring.resident(card))
-    ending = 320 + (config.block_m * config.block_n / 28 if ring.groups else 96 * ring.boxes)
+    ending = 400 + (config.block_m * config.block_n / 26 if ring.groups else 120 * ring.boxes)
     working = per_sm / sharing * (steps * _step_clocks(ring, sharing) + ending) / CLOCKS_PER_US
     stages = min(tiles, sharing * card.sms) * min(config.stages - 1, steps * per_sm / sharing)
     in_flight = stages * config.block_n * config.block_k * gemm.bits / 8
     # Too few bytes in flight leave the memory idle. With many, the first stage is late, unless pdl hides that.
-    from_dram = gemm.weights * gemm.n * gemm.k * gemm.bits / 8 / BYTES_PER_US * soft_max(1, 1.9e6 / in_flight, 3)
-    starting = 0 if gemm.pdl else 0.087 * config.stages + 0.17 * in_flight / BYTES_PER_US
-    adding = 1.6 + 1.4e-6 * gemm.batch * gemm.m * gemm.n * split if split > 1 else 0
+    from_dram = gemm.weights * gemm.n * gemm.k * gemm.bits / 8 / BYTES_PER_US * soft_max(1, 1.4e6 / in_flight, 3)
+    starting = 0 if gemm.pdl else 0.084 * config.stages + 0.19 * in_flight / BYTES_PER_US
+    adding = 1.35 + 1.4e-6 * gemm.batch * gemm.m * gemm.n * split if split > 1 else 0
     return starting + soft_max(from_dram, working, 3) + adding
