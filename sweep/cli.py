@@ -84,14 +84,14 @@ def _sweep() -> int:
         gc.disable()  # reading a large file makes millions of objects, and no cycles
         try:
             collect()
-            sweeps = [(settings, make_plan(settings)) for settings in map(read_settings, configs)]
+            check_outs(jobs := list(map(read_settings, configs)))
+            sweeps = [(settings, make_plan(settings)) for settings in jobs]
         except (HydraException, OmegaConfBaseException, YAMLError, OSError, ValueError) as error:
             raise explain(error) from error
         finally:
             gc.freeze()
             gc.enable()
 
-    check_outs([settings for settings, _ in sweeps])
     status = 0
     for settings, plan in sweeps:
         settings = for_plan(settings, plan)

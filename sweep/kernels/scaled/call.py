@@ -74,6 +74,7 @@ def _multiply(
     config: KernelConfig | None,
 ) -> Tensor:
     shape = result_shape(a, b) if offsets is None else (a.shape[0], b.shape[2])
+    left, right = side_of(a)._replace(offsets=offsets), side_of(b)
     if out is None:
         out = b.data.new_empty(shape, dtype=result_dtype(a))
     elif out.dtype == torch.uint8:
@@ -82,9 +83,9 @@ def _multiply(
         whole = out.new_empty(shape, dtype=torch.float32)
         _multiply(a, b, bias, offsets, whole, pdl, fast_accum, config)
         return quantize_into(whole, Quantized("fp4", shape, out), pdl=has_pdl(card_of(out.device))).data
+    else:
+        check_apart(out, left.data, right.data)
 
-    left, right = side_of(a)._replace(offsets=offsets), side_of(b)
-    check_apart(out, left.data, right.data)
     key = *map(_kinds, (left, right)), a.shape, b.shape, kind_of(bias), kind_of(out), pdl, fast_accum, config
     if (plan := plans.get(key)) is None:
         check_ending(shape, a.shape[-1], bias, out, *left[:3], *right[:3], offsets)
