@@ -36,7 +36,7 @@ def _family(config: KernelConfig, gemm: ScaledGemm) -> tuple:
 
 def _shortened(config: KernelConfig, gemm: ScaledGemm, card: Card, resident: int) -> KernelConfig | None:
     """With as many stages as leave room for so many programs on an SM."""
-    for stages in range(config.stages, 1, -1):
+    for stages in range(config.stages, 2 if config.kernel == "thin" else 1, -1):  # 'thin' starves on two
         config = dataclasses.replace(config, stages=stages)
         if Geometry(config, gemm).resident(card) >= resident and not broken_rule(config, gemm, card):
             return config

@@ -33,6 +33,11 @@ class ScaledGemm(NamedTuple):
         return min(self.experts, self.m) or self.batch
 
     @property
+    def table_length(self) -> int:
+        """A word for each expert, up to a power of two that fills a warp."""
+        return self.experts and max(32, 1 << (self.experts - 1).bit_length())
+
+    @property
     def rows(self) -> int:
         """That meet one weight. Routing is not known here, so an expert's is a guess with some room."""
         return min(self.m, -(-5 * self.m // (4 * self.weights))) if self.experts else self.m
@@ -95,7 +100,7 @@ class Geometry(NamedTuple):
         config = self.config
         scales = 4 * self.chunks * (config.block_m + self.boxes) if self.gemm.depth == 128 else 0
         ending = self.groups * STAGED_BYTES or config.warps * 16 * config.block_m * 4
-        return config.stages * (self.stage_bytes + scales + 16) + ending + 1024
+        return config.stages * (self.stage_bytes + scales + 16) + 4 * self.gemm.table_length + ending + 1024
 
     @property
     def sum_registers(self) -> int:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
-import triton
 from torch import Tensor
 
 from sweep.formats import FORMATS
@@ -113,8 +112,7 @@ def _grid(gemm: ScaledGemm, config: KernelConfig) -> Grid:
 
 
 def _constants(gemm: ScaledGemm) -> dict[str, Any]:
-    experts = gemm.experts and max(32, triton.next_power_of_2(gemm.experts))
-    return {"DEPTH": gemm.depth, "PROMOTE": gemm.promotes, "EXPERTS": experts, **pdl_options(gemm.pdl)}
+    return {"DEPTH": gemm.depth, "PROMOTE": gemm.promotes, "EXPERTS": gemm.table_length, **pdl_options(gemm.pdl)}
 
 
 def _pointers(t: Tensors) -> tuple:

@@ -12,7 +12,7 @@ from triton.experimental.gluon.language.nvidia.hopper import async_copy, mbarrie
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
 from sweep.kernels.hopper import copy_in, following
-from sweep.kernels.scaled.experts import locate_expert, tile_table
+from sweep.kernels.scaled.experts import locate_expert
 from sweep.kernels.scaled.portable import at_rows
 from sweep.kernels.tiles import locate_corner
 
@@ -28,6 +28,7 @@ class Ring(NamedTuple):
     weight_scales: gl.tensor
     filled: gl.tensor
     drained: gl.tensor
+    table: gl.tensor  # of a grouped product: see `tile_table`
 
 
 class Tiling(NamedTuple):
@@ -42,7 +43,6 @@ class Tiling(NamedTuple):
     m: gl.tensor
     n: gl.tensor
     offsets: gl.tensor  # None, unless the product is grouped
-    experts: gl.tensor
 
 
 class Place(NamedTuple):
@@ -94,11 +94,10 @@ class Reading(NamedTuple):
 
 @gluon.jit
 def count_tiles(ring: Ring, tiling: Tiling, EXPERTS: gl.constexpr) -> gl.tuple:
-    """With the table that `place_of` needs for a grouped product. Each warp has all of it, so nothing is shared."""
+    """With the table that `place_of` needs for a grouped product. Each warp takes all of it, to search alone."""
     tiles, table = tiling.tiles, 0
     if EXPERTS:
-        each = gl.arange(0, EXPERTS, gl.BlockedLayout([EXPERTS // 32], [32], [gl.num_warps()], [0]))
-        table = tile_table(tiling.offsets, each, tiling.experts, tiling.m, ring.tokens.shape[2])
+        table = ring.table.load(gl.BlockedLayout([EXPERTS // 32], [32], [gl.num_warps()], [0]))
         tiles = gl.max(table, 0) * tiling.tiles_n
     return tiles, table
 
@@ -185,7 +184,7 @@ def feed(
     """One warp's work. Under PDL, only what depends on the previous kernel waits for it."""
     STAGES: gl.constexpr = ring.tokens.shape[0]
     DONE: gl.constexpr = 1 if WHAT == "weights" and not EXPERTS else 0  # steps that started during the set-up
-    if PDL and (EXPERTS > 0 or WHAT == "tokens" or (WHAT == "scales" and sources.token_scales is not None)):
+    if PDL and (WHAT == "tokens" or (WHAT == "scales" and sources.token_scales is not None)):
         gdc_wait()
         gdc_launch_dependents()
     if WHAT != "scales" or sources.weight_scales is not None:

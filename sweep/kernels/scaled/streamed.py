@@ -8,9 +8,11 @@ from triton.language.extra.cuda import gdc_wait
 from sweep.kernels.scaled.by_groups import by_groups
 from sweep.kernels.scaled.by_warps import by_warps
 from sweep.kernels.scaled.config import FEEDER_REGISTERS
+from sweep.kernels.scaled.experts import tile_table
 from sweep.kernels.scaled.ring import Ending, Reading, Ring, Sources, Tiling, feed, fetch, place_of
 
 FEEDER = gl.constexpr(FEEDER_REGISTERS)
+WORDS = gl.constexpr(gl.SwizzledSharedLayout(1, 1, 1, [0]))
 
 
 @gluon.jit
@@ -21,7 +23,7 @@ def _slots(source: gl.tensor, COUNT: gl.constexpr) -> gl.tensor:
 
 @gluon.jit
 def _words(COUNT: gl.constexpr, LENGTH: gl.constexpr) -> gl.tensor:
-    return gl.allocate_shared_memory(gl.float32, [COUNT, LENGTH], gl.SwizzledSharedLayout(1, 1, 1, [0]))
+    return gl.allocate_shared_memory(gl.float32, [COUNT, LENGTH], WORDS)
 
 
 @gluon.jit
@@ -81,9 +83,10 @@ def streamed(
         token_scales, weight_scales = _words(STAGES, CHUNKS * a.block_type.shape[1]), _words(STAGES * BOXES, CHUNKS)
     else:
         token_scales, weight_scales = 0, 0 if b_blocks is None else _slots(b_blocks, STAGES * BOXES)
-    ring = Ring(tokens, token_scales, weights, weight_scales, filled, drained)
+    table: gl.tensor = gl.allocate_shared_memory(gl.int32, [EXPERTS], WORDS) if EXPERTS else 0
+    ring = Ring(tokens, token_scales, weights, weight_scales, filled, drained, table)
     sources = Sources(a, a_blocks, b, b_blocks, a_block_strides, b_block_strides, chunks)
-    tiling = Tiling(tiles_m, tiles_n, inverses, last_row, n, tiles, split, steps, m, n, offsets, experts)
+    tiling = Tiling(tiles_m, tiles_n, inverses, last_row, n, tiles, split, steps, m, n, offsets)
     ending = Ending(a_factor, b_factor, a_factor_strides, b_factor_strides, bias, c, c_strides)
     READING: gl.constexpr = Reading(GROUPS, DEPTH, SWAP, PROMOTE, EXPERTS, PDL, ALIGNED)
 
@@ -96,6 +99,11 @@ def streamed(
             fetch(ring, sources, tiling, 0, place_of(gl.program_id(0), ring, tiling, 0), 0, "weights")
         mbarrier.init(drained.index(stage), count=max(1, GROUPS))
     fence_async_shared()
+    if EXPERTS:  # once for all the warps: with each reading 256 offsets, a call takes 0.5 µs longer
+        if PDL:
+            gdc_wait()
+        SPREAD: gl.constexpr = gl.BlockedLayout([max(1, EXPERTS // 32 // gl.num_warps())], [32], [gl.num_warps()], [0])
+        table.store(tile_table(offsets, gl.arange(0, EXPERTS, SPREAD), experts, m, tokens.shape[2]))
 
     if GROUPS < 2:
         gl.warp_specialize(
