@@ -1,5 +1,8 @@
 import pytest
 import torch
+import triton
+import triton.language as tl
+from triton.language.extra.cuda import gdc_launch_dependents
 
 from sweep.formats import FP4, FP8
 from sweep.formats.codec import allocator, assemble
@@ -38,7 +41,8 @@ def test_every_candidate_is_right(kind):
 
 @pytest.mark.parametrize("name", ["bf16", "fp8_block", "mxfp4"])
 @pytest.mark.parametrize(
-    ("experts", "m", "n", "k"), [(8, 2, 1000, 1152), (256, 300, 520, 256), (5, 1500, 776, 640), (3, 50, 67, 131)]
+    ("experts", "m", "n", "k"),
+    [(8, 2, 1000, 1152), (256, 300, 520, 256), (1000, 90, 72, 128), (5, 1500, 776, 640), (3, 50, 67, 131)],
 )
 def test_every_grouped_candidate_is_right(name, experts, m, n, k):
     assert not every_candidate(problem(m, n, k, name, batch=experts, routing="skewed", pdl=experts == 8))
@@ -56,6 +60,25 @@ def test_a_graph_follows_new_routing():
     assert torch.equal(
         out, torch.cat([a[:39].double() @ b[1].double().T, a[39:].double() @ b[3].double().T]).bfloat16()
     )
+
+
+@triton.jit
+def route_late(offsets, counter):
+    gdc_launch_dependents()
+    for _ in range(2000):
+        tl.atomic_add(counter, 1)
+    tl.store(offsets + tl.arange(0, 4), 10 + 10 * tl.arange(0, 4))
+
+
+def test_pdl_waits_for_the_routing():
+    torch.manual_seed(0)
+    a, b = (torch.randint(-4, 4, size, device="cuda").bfloat16() for size in ((40, 256), (4, 136, 256)))
+    offsets, counter = (torch.zeros(4, device="cuda", dtype=torch.int32) for _ in range(2))
+    expected = (a.view(4, 10, 256).double() @ b.mT.double()).flatten(0, 1).bfloat16()
+    for _ in range(3):  # the first compiles, so nothing overlaps
+        out = torch.zeros_like(expected)
+        route_late[(1,)](offsets.zero_(), counter)
+        assert torch.equal(grouped_matmul(a, b.mT, offsets, out=out, pdl=True), expected)
 
 
 @pytest.mark.parametrize("name", ["fp8_block", "mxfp4"])
