@@ -48,7 +48,7 @@ class Dense:
         return choose.candidates(self._gemm, self._card)
 
     def broken_rule(self, config: KernelConfig) -> str | None:
-        return config.broken_rule(self._gemm, self._card)
+        return dense.broken_rule(config, self._gemm, self._card)
 
     def schedule(self, config: KernelConfig | None) -> launch.Schedule:
         return dense.schedule(*self.operands, *self._options, config, self._card)
@@ -57,7 +57,7 @@ class Dense:
 class Scaled:
     def __init__(self, problem: Problem, card: Card) -> None:
         a, b, bias, out, offsets = placeholders(problem)
-        shuffled = problem.preshuffle and scaled_launch.can_stream(problem.k, b.form.bits, card)
+        shuffled = problem.preshuffle and scaled_config.can_stream(problem.k, b.form.bits, card)
         right = scaled_launch.side_of(empty_shuffled(b) if shuffled else b)
         left, pdl = scaled_launch.as_multiplied(a, right, offsets, problem.pdl, card, lambda a, _: empty_wide(a))
         self.operands, self._card = (left, right, bias, out), card

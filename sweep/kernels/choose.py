@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections.abc import Iterable, Iterator
 
+from sweep.kernels import thin
 from sweep.kernels.choose_streaming import split_to_fill, streaming
 from sweep.kernels.config import MOST_STAGES, Card, Gemm, KernelConfig
 
@@ -39,8 +40,10 @@ SMALL_TILES = ((16, 32, 64, 4, 3), (32, 32, 64, 4, 3), (64, 64, 32, 4, 3), (128,
 
 
 def candidates(gemm: Gemm, card: Card) -> list[KernelConfig]:
-    by_rule = list(_fitted(streaming(gemm, card), gemm, card))
-    return list(dict.fromkeys(by_rule + ranked_tiles(gemm, card)))[:MOST_CANDIDATES]
+    others = [*_fitted(streaming(gemm, card), gemm, card), *ranked_tiles(gemm, card)]
+    thins = list(thin.configs(gemm, card))
+    found = thins[:2] + others if thin.leads(gemm, card) else others[:2] + thins[:1] + others[2:]
+    return list(dict.fromkeys(found))[:MOST_CANDIDATES]
 
 
 def ranked_tiles(gemm: Gemm, card: Card) -> list[KernelConfig]:

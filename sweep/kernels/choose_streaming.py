@@ -22,16 +22,13 @@ def streaming(gemm: Gemm, card: Card) -> Iterator[KernelConfig]:
     if gemm.mixed and gemm.depth >= 256:
         yield from _mixed(rows, gemm, card)
         return
-    if gemm.pdl and gemm.depth >= 1024 and gemm.tiles(rows, 64) >= card.sms // 4:
-        # It fetches weights while the previous kernel ends. A long sum wants fewer, deeper stages.
-        for block_k in (128, 256) if gemm.depth < 8192 else (256, 128):
-            yield KernelConfig("wide", rows, 64, block_k, 4, MOST_STAGES)
     if gemm.m == 1 or gemm.ieee:
         yield from _vector(gemm, card)
     if gemm.ieee:
         return
     if gemm.depth <= 256:
-        yield from (KernelConfig("few", rows, *tile) for tile in ((32, 128, 2, 2), (64, 64, 4, 2), (16, 128, 1, 2)))
+        for tile in ((32, 128, 2, 2), (64, 64, 4, 2), (32, 64, 2, 2), (16, 64, 1, 2)):
+            yield KernelConfig("few", rows, *tile)
         return
     if gemm.tiles(rows, 16) <= card.sms:
         yield from _narrow(rows, gemm, card)
@@ -94,6 +91,8 @@ def _mixed(rows: int, gemm: Gemm, card: Card) -> Iterator[KernelConfig]:
         split = split_to_fill(gemm.tiles(rows, block_n), per_sm * card.sms, gemm.k // block_k)
         return KernelConfig("few", rows, block_n, block_k, 4, 4, split, slices)
 
+    if gemm.m == 1 and gemm.k_major and gemm.depth >= 2048:
+        yield KernelConfig("vector", 1, 4, 2048, 8, 1)
     if gemm.tiles(rows, 16) > card.sms:
         yield _direct(rows, 32, 64, gemm, card)
         yield KernelConfig("direct", rows, 16, 512, 8, 1)
@@ -104,5 +103,3 @@ def _mixed(rows: int, gemm: Gemm, card: Card) -> Iterator[KernelConfig]:
     if gemm.k > gemm.n:
         whole.reverse()
     yield from sliced + whole if rows == 8 else whole + sliced
-    if gemm.m == 1 and gemm.k_major:
-        yield KernelConfig("vector", 1, 4, 2048, 8, 1)

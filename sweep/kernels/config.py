@@ -40,6 +40,7 @@ class Gemm(NamedTuple):
     suits_tma: bool  # the rows of A, B and C are dense and start on 16 bytes
     mixed: bool = False  # A is fp32, and B is not
     pdl: bool = False
+    dense_rows: bool = False  # TMA can take A and B each as one run of rows along K
 
     @property
     def depth(self) -> int:
@@ -68,9 +69,9 @@ class KernelConfig:
     slices: int = 1  # parts of each K block that go to different warps of one program
 
     def broken_rule(self, gemm: Gemm, card: Card) -> str | None:
-        """Why this config cannot run the product, or None if it can."""
+        """Why this config cannot run the product, or None if it can. 'thin' has its rules in a module of its own."""
         if self.kernel not in BLOCK_RANGES:
-            return f"kernel must be one of {', '.join(BLOCK_RANGES)}, not '{self.kernel}'"
+            return f"kernel must be one of {', '.join(BLOCK_RANGES)}, thin, not '{self.kernel}'"
         ranges = dict(zip(("block_m", "block_n", "block_k"), BLOCK_RANGES[self.kernel], strict=True))
         ranges |= {"warps": (1, 16), "slices": (1, min(self.warps, self.block_k // 16) if self.kernel == "few" else 1)}
         if self.kernel == "wide":

@@ -4,6 +4,7 @@ from typing import Any
 
 from torch import Tensor
 
+from sweep.kernels import thin
 from sweep.kernels.any_width import any_width
 from sweep.kernels.choose import candidates
 from sweep.kernels.config import Card, Gemm, KernelConfig
@@ -11,7 +12,8 @@ from sweep.kernels.direct import direct
 from sweep.kernels.few_tokens import few_tokens
 from sweep.kernels.launch import Grid, Launch, Schedule, Tensors, pdl_options, tile_options, with_sum
 from sweep.kernels.many_tokens import many_tokens
-from sweep.kernels.strides import describer, rows_aligned, strides_of, tma_stores
+from sweep.kernels.scaled.launch import Side, through_ring
+from sweep.kernels.strides import dense_rows, describer, rows_aligned, strides_of, tma_stores
 from sweep.kernels.vector import vector
 
 PDL_LEAD = 1024  # elements of K: about 2 µs of a 64-row tile's reads
@@ -33,7 +35,12 @@ def describe(a: Tensor, b: Tensor, out: Tensor, tf32: bool, pdl: bool = False) -
         suits_tma=tma_stores(out) and all(rows_aligned(x, 16 // x.element_size()) for x in (a, b)),
         mixed=a.dtype != b.dtype,
         pdl=pdl,
+        dense_rows=dense_rows(a) and dense_rows(b.mT),
     )
+
+
+def broken_rule(config: KernelConfig, gemm: Gemm, card: Card) -> str | None:
+    return thin.broken_rule(config, gemm, card) if config.kernel == "thin" else config.broken_rule(gemm, card)
 
 
 def schedule(
@@ -49,9 +56,9 @@ def schedule(
     """The kernel launches of one product, for running or for compiling ahead."""
     gemm = describe(a, b, out, tf32, pdl)
     chosen = config or candidates(gemm, card)[0]
-    if rule := chosen.broken_rule(gemm, card):
+    if rule := broken_rule(chosen, gemm, card):
         raise ValueError(rule)
-    product = {"wide": _wide, "many": _many}.get(chosen.kernel, _by_pointers)
+    product = {"wide": _wide, "many": _many, "thin": _thin}.get(chosen.kernel, _by_pointers)
     return with_sum(lambda t: product(t, gemm, chosen, card), (a, b, bias, out), chosen.split_k, pdl, card)
 
 
@@ -79,6 +86,11 @@ def _by_pointers(tensors: Tensors, gemm: Gemm, config: KernelConfig, _: Card) ->
         return Launch(direct, grid.tiles, pointers, sizes, constants | {"maxnreg": 128})
     constants |= {"SLICES": config.slices, "M_MULTIPLE": 8 if tensors.a.stride(-2) == 1 and m % 8 == 0 else 1}
     return Launch(few_tokens, grid.tiles, pointers, (*sizes, grid.split), constants | _precision(gemm))
+
+
+def _thin(tensors: Tensors, gemm: Gemm, config: KernelConfig, card: Card) -> Launch:
+    sides = tensors._replace(a=Side(tensors.a), b=Side(tensors.b))
+    return through_ring(sides, thin.as_scaled(gemm, card), config, card)
 
 
 def _tma_sizes(a: Tensor, gemm: Gemm, config: KernelConfig, grid: Grid) -> tuple:

@@ -13,7 +13,7 @@ from sweep.kernels.tiles import follow_previous_kernel, locate
 
 
 @gluon.jit
-def _along(AXIS: gl.constexpr, SIZE: gl.constexpr, LAYOUT: gl.constexpr) -> gl.tensor:
+def along(AXIS: gl.constexpr, SIZE: gl.constexpr, LAYOUT: gl.constexpr) -> gl.tensor:
     """0 to SIZE along one of three axes."""
     FIRST: gl.constexpr = 1 if AXIS == 0 else 0
     SECOND: gl.constexpr = 1 if AXIS == 2 else 2
@@ -65,10 +65,10 @@ def direct(
     _, entry, row, column = locate(gl.program_id(0), tiles_m, tiles_n, inverses, ONE_ROW)
     entry, row, column = entry.to(gl.int64), row * BLOCK_M, column * BLOCK_N
     # Beyond an edge the last row is read again, which costs less than a mask; the store leaves it out.
-    a += entry * a_strides[0] + gl.minimum(row + _along(2, BLOCK_M, RIGHT), m - 1).to(gl.int64) * a_strides[1]
-    b += entry * b_strides[0] + gl.minimum(column + _along(1, BLOCK_N, LEFT), n - 1).to(gl.int64) * b_strides[2]
-    a_depths = _along(0, WARPS, RIGHT) * DEPTH + _along(1, DEPTH, RIGHT)
-    b_depths = _along(0, WARPS, LEFT) * DEPTH + _along(2, DEPTH, LEFT)
+    a += entry * a_strides[0] + gl.minimum(row + along(2, BLOCK_M, RIGHT), m - 1).to(gl.int64) * a_strides[1]
+    b += entry * b_strides[0] + gl.minimum(column + along(1, BLOCK_N, LEFT), n - 1).to(gl.int64) * b_strides[2]
+    a_depths = along(0, WARPS, RIGHT) * DEPTH + along(1, DEPTH, RIGHT)
+    b_depths = along(0, WARPS, LEFT) * DEPTH + along(2, DEPTH, LEFT)
     follow_previous_kernel(PDL)
 
     total = gl.zeros([WARPS, BLOCK_N, BLOCK_M], gl.float32, SUMS)

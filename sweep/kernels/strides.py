@@ -24,6 +24,12 @@ def rows_aligned(x: Tensor, elements: int) -> bool:
     return 1 in (row, column) and x.data_ptr() % 16 == 0 and all(stride and stride % elements == 0 for stride in outer)
 
 
+def dense_rows(x: Tensor) -> bool:
+    """Whether TMA can take it as one run of rows, batch and all."""
+    follows = x.ndim == 2 or len(x) == 1 or x.stride(0) == x.shape[1] * x.stride(1)
+    return x.stride(-1) == 1 and follows and rows_aligned(x, 16 // x.element_size())
+
+
 def tma_stores(out: Tensor) -> bool:
     """It writes whole pieces of 16 bytes, so a row must end on one, even if the next starts further on."""
     piece = 16 // out.element_size()

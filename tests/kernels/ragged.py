@@ -20,10 +20,11 @@ TMA = [
     KernelConfig("wide", 16, 64, 64, 4, 3, split_k=3),
     KernelConfig("wide", 128, 160, 64, 8, 3),
 ]
+THIN = [KernelConfig("thin", 16, 48, 256, 4, 3)]
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    for (m, n, k), configs in (((21, 67, 517), ANY_SIZE), ((131, 200, 336), ANY_SIZE + TMA)):
+    for (m, n, k), configs in (((21, 67, 517), ANY_SIZE), ((131, 200, 336), ANY_SIZE + TMA), ((21, 67, 320), THIN)):
         a, b, bias = (torch.randint(-4, 4, size).bfloat16() for size in ((2, m, k), (2, n, k), (n,)))
         expected = (a.double() @ b.double().mT + bias).bfloat16()
         for config in (each for each in configs if each.kernel not in sys.argv[1:]):

@@ -70,6 +70,11 @@ CASES = [
     (problem(150, 136, 328, batch=2, bias=True), ("wide", 128, 96, 64, 8, 3)),
     (problem(20, 136, 328, pdl=True), ("wide", 24, 64, 64, 4, 2, 2)),
     (problem(11, 40, 300, act="fp32", bias=True), ("direct", 8, 16, 128, 4, 1)),
+    (problem(11, 70, 1088, batch=2, bias=True, pdl=True), None),
+    (problem(11, 70, 576, act="fp32", bias=True), ("thin", 8, 48, 256, 4, 3)),
+    (problem(5, 40, 576, "fp16", act="fp32"), ("thin", 8, 16, 256, 4, 2, 2)),
+    (problem(1, 133, 640, "fp8_block", batch=2, bias=True), ("vector", 1, 8, 512, 1, 1)),
+    (problem(2, 13, 384, "fp8_row", preshuffle=False), ("vector", 1, 4, 1024, 2, 1)),
 ]
 
 

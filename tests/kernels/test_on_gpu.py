@@ -100,17 +100,26 @@ def test_wide_sums_no_longer_than_the_loads_that_start_early(k, pdl):
     assert torch.equal(result, (a.double() @ b.double().T).bfloat16())
 
 
+@pytest.mark.parametrize(
+    "options", [{"pdl": True, "bias": True}, {"dtype": "fp16"}, {"act": "fp32"}, {"dtype": "fp16", "act": "fp32"}]
+)
+def test_every_candidate_is_right_where_thin_is_one(options):
+    for batch, m, n in [(None, 3, 6001), (3, 13, 3000)]:
+        assert not every_candidate(problem(m, n, 1216, batch=batch, **options))
+
+
 @pytest.mark.parametrize("weights", [torch.bfloat16, torch.float16])
-def test_an_infinite_fp32_activation_stays_infinite(weights):
-    a = torch.ones(4, 1024, device="cuda")
+@pytest.mark.parametrize("k", [1024, 1040])
+def test_an_infinite_fp32_activation_stays_infinite(weights, k):
+    a = torch.ones(4, k, device="cuda")
     a[1, 5] = -torch.inf
-    result = matmul(a, torch.ones(64, 1024, device="cuda", dtype=weights).T)
+    result = matmul(a, torch.ones(64, k, device="cuda", dtype=weights).T)
     assert torch.equal(result, a.sum(1, keepdim=True).expand(-1, 64))
 
 
 @pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="no compute-sanitizer")
-# In 'wide', racecheck objects to the byte by which Triton's own code gives each warp its role.
-@pytest.mark.parametrize(("tool", "left_out"), [("memcheck", []), ("racecheck", ["wide"])])
+# In 'wide' and 'thin', racecheck objects to the byte by which Triton's own code gives each warp its role.
+@pytest.mark.parametrize(("tool", "left_out"), [("memcheck", []), ("racecheck", ["wide", "thin"])])
 def test_the_sanitizer_finds_nothing_on_ragged_sizes(tool, left_out):
     command = [
         "compute-sanitizer",

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from sweep.kernels import KernelConfig, grouped_matmul, matmul, quantize, scaled_matmul
 from sweep.kernels.choose import candidates
 from sweep.kernels.config import Card, Gemm
+from sweep.kernels.dense import broken_rule
 from sweep.kernels.tiles import inverse
 from tests.helpers import environment
 
@@ -59,17 +60,18 @@ def test_an_inverse_divides_exactly_and_never_causes_another_compile(divisor, x)
 
 
 @given(
-    sizes=st.tuples(st.integers(1, 64), *[st.integers(1, 20) | st.integers(1, 200_000)] * 3),
+    sizes=st.tuples(st.integers(1, 64), *[st.integers(1, 20) | st.integers(1, 200_000) | st.just(4096)] * 3),
     kind=st.sampled_from([(2, 2, False), (2, 4, False), (4, 4, False), (4, 4, True)]),
     strides=st.tuples(*[st.booleans()] * 3),
     mixed=st.booleans(),
+    pdl_and_dense_rows=st.tuples(*[st.booleans()] * 2),
     card=st.sampled_from([H100, Card(80, 108, 163 << 10), Card(86, 28, 99 << 10)]),
 )
-def test_every_product_has_valid_candidates(sizes, kind, strides, mixed, card):
-    gemm = Gemm(*sizes, *kind, *strides, mixed and kind[0] == 2)
+def test_every_product_has_valid_candidates(sizes, kind, strides, mixed, pdl_and_dense_rows, card):
+    gemm = Gemm(*sizes, *kind, *strides, mixed and kind[0] == 2, *pdl_and_dense_rows)
     found = candidates(gemm, card)
     assert found
-    assert [config.broken_rule(gemm, card) for config in found] == [None] * len(set(found))
+    assert [broken_rule(config, gemm, card) for config in found] == [None] * len(set(found))
 
 
 @pytest.mark.parametrize(
@@ -84,10 +86,11 @@ def test_every_product_has_valid_candidates(sizes, kind, strides, mixed, card):
         (KernelConfig("direct", 8, 16, 128, 8, 1), "at least 32 for each warp"),
         (KernelConfig("direct", 16, 64, 4096, 4, 1), "a block of A and B"),
         (KernelConfig("few", 16, 16, 512, 4, 3, split_k=9), "split_k"),
+        (KernelConfig("thin", 16, 32, 256, 4, 3), "dense rows"),
     ],
 )
 def test_a_broken_rule_is_named(config, rule):
-    assert rule in config.broken_rule(Gemm(1, 64, 4096, 4096, 2, 2, False, True, True, True), H100)
+    assert rule in broken_rule(config, Gemm(1, 64, 4096, 4096, 2, 2, False, True, True, True), H100)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared,
 
 from sweep.kernels.direct import gathered
 from sweep.kernels.hopper import following
+from sweep.kernels.pieces import in_pieces
 from sweep.kernels.scaled.portable import at_rows
 from sweep.kernels.scaled.ring import Ending, Ring, Tiling, count_tiles, factors, place_of
 from sweep.kernels.scaled.shuffle import unpack
@@ -37,8 +38,11 @@ def _add_stage(totals: gl.tuple, ring: Ring, stage: gl.tensor, DEPTH: gl.constex
             weights = unpack(ring.weights.index(slot).reshape([WARPS, 128]), scale, DEPTH, tokens.dtype)
             total = mma_v2(gl.convert_layout(weights, LEFT, assert_trivial=True), tokens, totals[box])
         else:
-            weights = ring.weights.index(slot).load(LEFT).to(tokens.dtype)
-            total = mma_v2(weights, tokens, gl.zeros_like(totals[box]) if DEPTH else totals[box])
+            weights = ring.weights.index(slot).load(LEFT)
+            weights, pieces = in_pieces(weights.to(gl.float16) if FP8 else weights, tokens)
+            total = gl.zeros_like(totals[box]) if DEPTH else totals[box]
+            for each in gl.static_range(len(pieces)):
+                total = mma_v2(weights, pieces[each], total, "tf32")
             if DEPTH:
                 scale = ring.weight_scales.index(slot).load(gl.SliceLayout(1, gl.SliceLayout(1, SUMS)))
                 total = gl.fma(total, (scale[:, None] * token_scales).expand_dims(1), totals[box])

@@ -8,9 +8,10 @@ from sweep.formats.codec import Quantized, format_of, result_dtype
 from sweep.kernels.call import DTYPES, Plan, check_apart, check_ending, kind_of, plans, result_shape
 from sweep.kernels.config import Card, KernelConfig
 from sweep.kernels.launch import card_of, has_pdl
+from sweep.kernels.scaled.config import can_stream
 from sweep.kernels.scaled.elements import quantize_into, widen
 from sweep.kernels.scaled.experts import MOST_EXPERTS
-from sweep.kernels.scaled.launch import Side, as_multiplied, can_stream, schedule, side_of
+from sweep.kernels.scaled.launch import Side, as_multiplied, schedule, side_of
 from sweep.kernels.scaled.shuffle import Shuffled
 
 type Weights = Tensor | Quantized | Shuffled

@@ -12,13 +12,14 @@ from sweep.kernels.scaled.config import Geometry, ScaledGemm, broken_rule
 CLOCKS_PER_US = 1750
 BYTES_PER_US = 3.1e6
 THIN = (16, 32, 48, 64, 112)  # widths
+UNHIDDEN_US = 0.8  # under pdl, for which FP4's unpacking stands still if a program must wait for another to leave
 DOUBT = 1.15  # how far off the estimate can be
 
 
 def candidates(gemm: ScaledGemm, card: Card) -> list[KernelConfig]:
     if not gemm.streams:
-        found = [_shortened(config, gemm, card, 1) for config in _portable(gemm, card)]
-        return list(dict.fromkeys(filter(None, found)))
+        fitted = [_shortened(config, gemm, card, 1) for config in _portable(gemm, card)]
+        return list(dict.fromkeys(filter(None, fitted)))
     rings = [Geometry(config, gemm) for config in dict.fromkeys(filter(None, _streamed(gemm, card)))]
     estimates = {ring.config: _estimate_us(ring, card) for ring in rings}
     ranked = sorted(estimates, key=estimates.__getitem__)
@@ -26,7 +27,16 @@ def candidates(gemm: ScaledGemm, card: Card) -> list[KernelConfig]:
     for config in ranked:
         if estimates[config] <= DOUBT * estimates[ranked[0]]:
             leaders.setdefault(_family(config, gemm), config)
-    return list(dict.fromkeys([*leaders.values(), *ranked]))[:MOST_CANDIDATES]
+    found, vectors = list(dict.fromkeys([*leaders.values(), *ranked])), _vectors(gemm)
+    return (vectors + found if gemm.k <= 8192 else found[:1] + vectors + found[1:])[:MOST_CANDIDATES]
+
+
+def _vectors(gemm: ScaledGemm) -> list[KernelConfig]:
+    """For one token. They start sooner than a ring, unless pdl hides its start."""
+    if gemm.m > 1 or gemm.bits != 8 or gemm.experts or gemm.pdl or gemm.k < 1024:
+        return []
+    by_waste = sorted((2, 4, 1), key=lambda warps: -gemm.k % (1024 * warps))
+    return [KernelConfig("vector", 1, 2, 1024 * warps, warps, 1) for warps in by_waste[:2]]
 
 
 def _family(config: KernelConfig, gemm: ScaledGemm) -> tuple:
@@ -102,6 +112,8 @@ def _estimate_us(ring: Geometry, card: Card) -> float:
     sharing = min(per_sm, ring.resident(card))
     ending = 400 + (config.block_m * config.block_n / 26 if ring.groups else 120 * ring.boxes)
     working = per_sm / sharing * (steps * _step_clocks(ring, sharing) + ending) / CLOCKS_PER_US
+    if gemm.pdl and gemm.bits == 4 and not gemm.experts and not ring.leaves_room(card):
+        working += UNHIDDEN_US
     stages = min(tiles, sharing * card.sms) * min(config.stages - 1, steps * per_sm / sharing)
     in_flight = stages * config.block_n * config.block_k * gemm.bits / 8
     # Too few bytes in flight leave the memory idle. With many, the first stage is late, unless pdl hides that.

@@ -5,9 +5,13 @@ from typing import NamedTuple
 from sweep.kernels.config import Card, KernelConfig
 from sweep.kernels.scaled.shuffle import CHUNK
 
-KERNELS = ("portable", "thin", "broad")
+KERNELS = ("portable", "vector", "thin", "broad")
 STAGED_BYTES = 8 << 10  # of a group's stores
 FEEDER_REGISTERS = 40
+
+
+def can_stream(k: int, bits: int, card: Card) -> bool:
+    return card.arch == 90 and card.gluon and k % CHUNK[bits] == 0
 
 
 class ScaledGemm(NamedTuple):
@@ -26,6 +30,7 @@ class ScaledGemm(NamedTuple):
     pdl: bool = False
     fast_accum: bool = False
     experts: int = 0  # of a grouped product, whose batch is 1
+    mixed: bool = False  # A is fp32
 
     @property
     def weights(self) -> int:
@@ -87,7 +92,8 @@ class Geometry(NamedTuple):
         """Those that TMA brings."""
         gemm, config = self.gemm, self.config
         scales = config.block_k // gemm.depth if gemm.bits == 4 and gemm.depth else 0
-        return config.block_m * self.chunks * 128 + config.block_n * (config.block_k * gemm.bits // 8 + scales)
+        tokens = config.block_m * self.chunks * 128 * (1 + gemm.mixed)
+        return tokens + config.block_n * (config.block_k * gemm.bits // 8 + scales)
 
     @property
     def stored_width(self) -> int:
@@ -106,7 +112,9 @@ class Geometry(NamedTuple):
     def sum_registers(self) -> int:
         config = self.config
         if not self.groups:
-            return config.block_m * config.block_n // 32 + config.block_m * self.gemm.chunk // 64
+            return config.block_m * config.block_n // 32 + config.block_m * self.gemm.chunk // 64 * (
+                1 + self.gemm.mixed
+            )
         partial = (config.block_m if self.swapped else config.block_n) // 2 * self.gemm.promotes
         return config.block_m * config.block_n // (32 * config.warps) + partial
 
@@ -114,6 +122,12 @@ class Geometry(NamedTuple):
         """Programs that fit on one SM."""
         roomy = 2 * (self.shared_bytes + 1024) <= card.shared_bytes + 1024
         return 2 if roomy and self.sum_registers + 40 <= self.registers(2)[1] else 1
+
+    def leaves_room(self, card: Card) -> bool:
+        """Whether, under pdl, each of the next kernel's programs can start beside one of these."""
+        config, gemm = self
+        alone = not gemm.experts and config.split_k == 1 and gemm.tiles(config.block_m, config.block_n) <= card.sms
+        return alone and self.resident(card) == 2
 
     def registers(self, resident: int) -> tuple[int, int]:
         """A thread's at launch, and a reader's once the feeding warps, which count as four, have given up theirs."""
@@ -132,9 +146,13 @@ def broken_rule(config: KernelConfig, gemm: ScaledGemm, card: Card) -> str | Non
     if not portable and not gemm.streams:
         shuffled = ", and pre-shuffled weights" * (gemm.bits == 4)
         return f"the '{config.kernel}' kernel needs sm_90, dense rows of a multiple of {gemm.chunk} elements{shuffled}"
+    if config.kernel == "vector" and (gemm.bits != 8 or gemm.experts or config.split_k != 1):
+        return "with quantised weights, the 'vector' kernel takes only FP8, and neither groups nor split_k"
     for name, allowed in _choices(config, gemm).items():
         if getattr(config, name) not in allowed:
             return f"{name} must be one of {', '.join(map(str, allowed))} here, not {getattr(config, name)}"
+    if config.kernel == "vector":
+        return None
     if not 1 <= config.split_k <= (most := min(1 if gemm.experts else 64, -(-gemm.k // config.block_k))):
         return f"split_k must be from 1 to {most} here, not {config.split_k}"
     if config.stages < (least := 1 if portable else 2):
@@ -163,6 +181,9 @@ def _choices(config: KernelConfig, gemm: ScaledGemm) -> dict[str, tuple[int, ...
     if config.kernel == "portable":
         depths = (128,) if gemm.bits == 8 else (32, 64, 128, 256, 512)
         rules = {"warps": (1, 2, 4, 8), "block_m": tokens[1:], "block_n": tokens[1:], "block_k": depths}
+    elif config.kernel == "vector":
+        depths = (256 * config.warps, 512 * config.warps, 1024 * config.warps)
+        rules = {"warps": (1, 2, 4, 8), "block_m": (1,), "block_n": (1, 2, 4, 8), "block_k": depths}
     elif config.kernel == "thin":
         widths = tuple(range(16, 129, 16))
         rules = {"warps": (4, 8, 16), "block_m": tokens[:4], "block_n": widths, "block_k": (config.warps * gemm.chunk,)}

@@ -11,12 +11,13 @@ from sweep.formats.codec import Quantized
 from sweep.kernels.config import Card, KernelConfig
 from sweep.kernels.launch import Grid, Launch, Schedule, Tensors, has_pdl, pdl_options, tile_options, with_sum
 from sweep.kernels.scaled.choose import candidates
-from sweep.kernels.scaled.config import Geometry, ScaledGemm, broken_rule
+from sweep.kernels.scaled.config import Geometry, ScaledGemm, broken_rule, can_stream
 from sweep.kernels.scaled.elements import as_bytes
+from sweep.kernels.scaled.one_token import one_token
 from sweep.kernels.scaled.portable import portable
-from sweep.kernels.scaled.shuffle import CHUNK, Shuffled
+from sweep.kernels.scaled.shuffle import Shuffled
 from sweep.kernels.scaled.streamed import streamed
-from sweep.kernels.strides import boxes_of, describer, rows_aligned, strides_of, tma_stores
+from sweep.kernels.strides import boxes_of, dense_rows, describer, rows_aligned, strides_of, tma_stores
 
 
 class Side(NamedTuple):
@@ -50,16 +51,6 @@ def as_multiplied(
     return side, pdl
 
 
-def can_stream(k: int, bits: int, card: Card) -> bool:
-    return card.arch == 90 and card.gluon and k % CHUNK[bits] == 0
-
-
-def dense_rows(x: Tensor) -> bool:
-    """Whether TMA can take it as one run of rows, batch and all."""
-    follows = x.ndim == 2 or len(x) == 1 or x.stride(0) == x.shape[1] * x.stride(1)
-    return x.stride(-1) == 1 and follows and rows_aligned(x, 16 // x.element_size())
-
-
 def describe(a: Side, b: Side, out: Tensor, pdl: bool, fast_accum: bool, card: Card) -> ScaledGemm:
     form, k = FORMATS[b.format or "bf16"], a.data.shape[-1]
     readable = b.shuffled or (form.bits > 4 and dense_rows(b.data.mT))
@@ -77,6 +68,7 @@ def describe(a: Side, b: Side, out: Tensor, pdl: bool, fast_accum: bool, card: C
         pdl=pdl,
         fast_accum=fast_accum,
         experts=0 if a.offsets is None else len(a.offsets),
+        mixed=a.data.dtype == torch.float32,
     )
 
 
@@ -94,7 +86,7 @@ def schedule(
     chosen = config or candidates(gemm, card)[0]
     if rule := broken_rule(chosen, gemm, card):
         raise ValueError(rule)
-    product = _portable if chosen.kernel == "portable" else _streamed
+    product = {"portable": _portable, "vector": _one_token}.get(chosen.kernel, through_ring)
     return with_sum(lambda t: product(t, gemm, chosen, card), (a, b, bias, out), chosen.split_k, pdl, card)
 
 
@@ -116,7 +108,8 @@ def _constants(gemm: ScaledGemm) -> dict[str, Any]:
 
 
 def _pointers(t: Tensors) -> tuple:
-    return *t.a[:3], *t.b[:3], t.fused_bias, t.target, t.a.offsets
+    a, b = (Side(x) if isinstance(x, Tensor) else x for x in t[:2])  # `matmul` gives plain tensors
+    return *a[:3], *b[:3], t.fused_bias, t.target, a.offsets
 
 
 def _portable(tensors: Tensors, gemm: ScaledGemm, config: KernelConfig, _: Card) -> Launch:
@@ -126,7 +119,23 @@ def _portable(tensors: Tensors, gemm: ScaledGemm, config: KernelConfig, _: Card)
     return Launch(portable, grid.tiles, _pointers, sizes, _constants(gemm) | tile_options(config))
 
 
-def _streamed(tensors: Tensors, gemm: ScaledGemm, config: KernelConfig, card: Card) -> Launch:
+def _weight_strides(b: Side, gemm: ScaledGemm) -> tuple[int, int]:
+    """Of 8- or 16-bit weights, whose batch entries follow each other as rows: (row, chunk)."""
+    return (b.data.stride(1), b.data.stride(0)) if b.shuffled else (b.data.stride(-1), gemm.chunk)
+
+
+def _one_token(tensors: Tensors, gemm: ScaledGemm, config: KernelConfig, _: Card) -> Launch:
+    (a, b, _bias, _out, c), grid = tensors, _grid(gemm, config)
+    row, chunk = _weight_strides(b, gemm)
+    a_strides = (*strides_of(a.data)[:2], gemm.chunk), *(_by_row(each, weight=False) for each in a[1:3])
+    b_strides = (gemm.n * row, row, chunk), *(_by_row(each, weight=True) for each in b[1:3])
+    sizes = gemm.n, gemm.k // gemm.chunk, *a_strides, *b_strides, strides_of(c), *grid[:4]
+    constants = {"BLOCK_N": config.block_n, "CHUNKS": config.block_k // gemm.chunk, "ONE_ROW": gemm.m == 1}
+    constants |= {"num_warps": config.warps, **pdl_options(gemm.pdl)}
+    return Launch(one_token, grid.tiles, lambda t: _pointers(t)[:-1], sizes, constants)
+
+
+def through_ring(tensors: Tensors, gemm: ScaledGemm, config: KernelConfig, card: Card) -> Launch:
     (a, b, _, _, c), grid, ring = tensors, _grid(gemm, config), Geometry(config, gemm)
     resident, describers = ring.resident(card), _describers(tensors, ring)
     at_launch, registers = ring.registers(resident)
@@ -143,7 +152,9 @@ def _streamed(tensors: Tensors, gemm: ScaledGemm, config: KernelConfig, card: Ca
     b_strides = _by_row(None if gemm.bits == 4 else b.blocks, weight=True), _by_row(b.factor, weight=True)
     strides = *a_strides, *b_strides, None if describers[-2] else strides_of(c)
     last_row = max(0, gemm.m - config.block_m) if ring.groups else gemm.m  # see `locate_corner`
-    sizes = gemm.experts, gemm.m, gemm.n, gemm.k // gemm.chunk, *strides, *grid, last_row
+    # A next kernel that finds room at once would read its weights long before the memory falls idle.
+    signal = grid.steps - 2 if ring.leaves_room(card) and grid.steps >= 2 * config.stages else 0
+    sizes = gemm.experts, gemm.m, gemm.n, gemm.k // gemm.chunk, *strides, *grid, last_row, signal
     return Launch(streamed, min(grid.tiles, resident * card.sms), descriptors, sizes, constants)
 
 
@@ -152,7 +163,7 @@ def _describers(tensors: Tensors, ring: Geometry) -> list[Callable[[Tensor], Any
     (config, gemm), (a, b, _, _, c) = ring, tensors
     chunks = gemm.k // gemm.chunk
 
-    def rows_of(x: Tensor, rows: int, box_rows: int, chunk_stride: int, row_stride: int) -> Callable[[Tensor], Any]:
+    def rows_of(x: Tensor, rows: int, box_rows: int, row_stride: int, chunk_stride: int) -> Callable[[Tensor], Any]:
         shape, box = [chunks, rows, gemm.chunk], [ring.chunks, box_rows, gemm.chunk]
         return boxes_of(x.dtype, shape, [chunk_stride, row_stride, 1], box)
 
@@ -161,13 +172,12 @@ def _describers(tensors: Tensors, ring: Geometry) -> list[Callable[[Tensor], Any
         box = [ring.chunks, ring.box_rows // 16, x.shape[2]]
         return boxes_of(torch.int32, list(view.shape), list(view.stride()), box, swizzled=False)
 
-    for_a = rows_of(a.data, gemm.batch * gemm.m, config.block_m, gemm.chunk, a.data.stride(-2))
+    for_a = rows_of(a.data, gemm.batch * gemm.m, config.block_m, a.data.stride(-2), gemm.chunk)
     for_blocks = for_c = None
     if gemm.bits == 4:
         for_b, for_blocks = words_of(b.data), None if b.blocks is None else words_of(b.blocks)
     else:
-        strides = b.data.stride()[:2] if b.shuffled else (gemm.chunk, b.data.stride(-1))
-        for_b = rows_of(b.data, (gemm.experts or gemm.batch) * gemm.n, ring.box_rows, *strides)
+        for_b = rows_of(b.data, (gemm.experts or gemm.batch) * gemm.n, ring.box_rows, *_weight_strides(b, gemm))
     if ring.groups and gemm.tma_out:
         for_c = describer(c, *((ring.stored_width, 64) if ring.swapped else (64, ring.stored_width)), gluon=True)
     return [for_a, None, None, for_b, for_blocks, None, None, for_c, None]

@@ -66,6 +66,7 @@ class Sources(NamedTuple):
     token_scale_strides: gl.tuple
     weight_scale_strides: gl.tuple
     chunks: gl.tensor
+    signal: gl.tensor  # under PDL, the step whose fetch lets the next kernel start
 
 
 class Ending(NamedTuple):
@@ -186,13 +187,14 @@ def feed(
     DONE: gl.constexpr = 1 if WHAT == "weights" and not EXPERTS else 0  # steps that started during the set-up
     if PDL and (WHAT == "tokens" or (WHAT == "scales" and sources.token_scales is not None)):
         gdc_wait()
-        gdc_launch_dependents()
     if WHAT != "scales" or sources.weight_scales is not None:
         stage, phase = gl.to_tensor(DONE), gl.to_tensor(1)
         tiles, table = count_tiles(ring, tiling, EXPERTS)
         for index in range(gl.program_id(0), tiles, gl.num_programs(0)):
             place = place_of(index, ring, tiling, table)
             for step in range(gl.where(index == gl.program_id(0), DONE, 0), tiling.steps):
+                if PDL and WHAT == "tokens" and step == sources.signal:
+                    gdc_launch_dependents()
                 mbarrier.wait(ring.drained.index(stage), phase)
                 fetch(ring, sources, tiling, stage, place, step, WHAT)
                 stage, phase = following(stage, phase, STAGES)

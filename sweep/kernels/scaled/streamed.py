@@ -36,7 +36,9 @@ def _read(ring: Ring, tiling: Tiling, ending: Ending, READING: gl.constexpr, GRO
         by_warps(ring, tiling, ending, READING.depth, READING.experts)
 
 
-@gluon.jit(do_not_specialize=["m", "experts", "tiles_m", "tiles_n", "tiles", "split", "steps", "last_row", "chunks"])
+@gluon.jit(
+    do_not_specialize=["m", "experts", "tiles_m", "tiles_n", "tiles", "split", "steps", "last_row", "chunks", "signal"]
+)
 def streamed(
     a: gl.tensor,
     a_blocks: gl.tensor,
@@ -63,6 +65,7 @@ def streamed(
     split: gl.tensor,
     tiles: gl.tensor,
     last_row: gl.tensor,
+    signal: gl.tensor,
     BOXES: gl.constexpr,
     STAGES: gl.constexpr,
     GROUPS: gl.constexpr,
@@ -85,7 +88,7 @@ def streamed(
         token_scales, weight_scales = 0, 0 if b_blocks is None else _slots(b_blocks, STAGES * BOXES)
     table: gl.tensor = gl.allocate_shared_memory(gl.int32, [EXPERTS], WORDS) if EXPERTS else 0
     ring = Ring(tokens, token_scales, weights, weight_scales, filled, drained, table)
-    sources = Sources(a, a_blocks, b, b_blocks, a_block_strides, b_block_strides, chunks)
+    sources = Sources(a, a_blocks, b, b_blocks, a_block_strides, b_block_strides, chunks, signal)
     tiling = Tiling(tiles_m, tiles_n, inverses, last_row, n, tiles, split, steps, m, n, offsets)
     ending = Ending(a_factor, b_factor, a_factor_strides, b_factor_strides, bias, c, c_strides)
     READING: gl.constexpr = Reading(GROUPS, DEPTH, SWAP, PROMOTE, EXPERTS, PDL, ALIGNED)
