@@ -3,6 +3,7 @@ import torch
 
 from sweep.backends.torch_matmul import TorchBackend
 from sweep.measure import arena
+from sweep.measure.timers import WallTimer
 from sweep.outcome import ClockState
 from tests.helpers import opened, problem, race, rows, sweep, untuned
 
@@ -26,14 +27,22 @@ def test_a_problem_too_small_to_be_cold_says_so():
 
 def test_sustained_load_runs_each_contender_before_its_sample(device, monkeypatch):
     monkeypatch.setattr(arena, "SUSTAIN_S", 0.02)
+    seen, warm_ups, run_for = [], [], WallTimer.run_for
 
-    def calls(load):
-        seen = []
+    def spy(timer, seconds):
+        before = len(seen)
+        run_for(timer, seconds)
+        warm_ups.append(len(seen) - before)
+
+    def samples(load):
         method = {"load": load, "launch": "eager", "budget_s": 1e-9}
-        assert untuned(race(device, problem(), method=method, f=lambda a, b: seen.append(0) or a @ b))["f"].samples_us
-        return len(seen)
+        return untuned(race(device, problem(), method=method, f=lambda a, b: seen.append(0) or a @ b))["f"].samples_us
 
-    assert calls("sustained") > 2 * calls("rested")
+    monkeypatch.setattr(WallTimer, "run_for", spy)
+    assert samples("rested")
+    assert not warm_ups
+    assert 0 < len(samples("sustained")) <= len(warm_ups)
+    assert all(warm_ups)
 
 
 def test_rounds_that_end_under_a_power_cap_are_taken_again_and_the_state_is_recorded(monkeypatch):
