@@ -10,6 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy
 import psutil
 import pynvml
 
@@ -17,7 +18,7 @@ from benchmarks.common import LLAMA, Timed, timed_peer, timed_sweep
 
 BACKENDS = ["torch", "triton", "cublaslt"]
 SHAPES = [(p.m, p.n, p.k) for tokens in (1, 4, 16, 64, 256, 1024, 4096) for p in LLAMA.projections(tokens, 1)[:4]]
-TENFOLD = [(m, n + 128 * step, k) for m, n, k in SHAPES for step in range(-5, 5)]
+TENFOLD = [(m, n + 128 * step, k) for step in range(-5, 5) for m, n, k in SHAPES]
 
 
 def largest_process_bytes() -> int:
@@ -28,23 +29,27 @@ def largest_process_bytes() -> int:
     return max(sizes)
 
 
-def watched_sweep(shapes: list[tuple[int, int, int]], out: Path, cache: Path) -> Timed:
+def watched_sweep(shapes: list[tuple[int, int, int]], *more: str, out: Path, cache: Path) -> Timed:
+    """Prints the peak memory in each fifth of the run."""
     keys = f"mnk=[{','.join('{}x{}x{}'.format(*shape) for shape in shapes)}]", f"backend=[{','.join(BACKENDS)}]"
-    gpu, host_bytes, gpu_bytes = pynvml.nvmlDeviceGetHandleByIndex(0), 0, 0
+    gpu, host_gb, gpu_gb = pynvml.nvmlDeviceGetHandleByIndex(0), [], []
     with ThreadPoolExecutor() as thread:
-        running = thread.submit(timed_sweep, "routine=mm_bf16", *keys, "autotune=false", out=out, cache=cache)
+        running = thread.submit(timed_sweep, "routine=mm_bf16", *keys, *more, "autotune=false", out=out, cache=cache)
         while not running.done():
-            host_bytes = max(host_bytes, largest_process_bytes())
-            gpu_bytes = max(gpu_bytes, pynvml.nvmlDeviceGetMemoryInfo(gpu).used)
-            time.sleep(0.25)
-    print(f"{len(shapes)} shapes: {running.result()}; host {host_bytes / 1e9:.2f} GB, GPU {gpu_bytes / 1e9:.2f} GB")
+            host_gb.append(largest_process_bytes() / 1e9)
+            for _ in range(10):
+                gpu_gb.append(pynvml.nvmlDeviceGetMemoryInfo(gpu).used / 1e9)
+                time.sleep(0.025)
+    host, card = (" ".join(f"{part.max():.2f}" for part in numpy.array_split(each, 5)) for each in (host_gb, gpu_gb))
+    print(f"{len(shapes)} shapes: {running.result()}; host {host} GB, GPU {card} GB")
     return running.result()
 
 
 def main(folder: Path, cache: Path) -> None:
     pynvml.nvmlInit()
-    large = watched_sweep(TENFOLD, folder / "large", cache)  # first, so that it pays for the compiling
-    small = watched_sweep(SHAPES, folder / "small", cache)
+    # First, so that it pays for the compiling; in order, so that each tenth needs the same memory.
+    large = watched_sweep(TENFOLD, "order=given", out=folder / "large", cache=cache)
+    small = watched_sweep(SHAPES, out=folder / "small", cache=cache)
     print(f"ten times the shapes take {large.seconds / small.seconds:.1f}× the time", flush=True)
     further = (len(SHAPES) - 1) * len(BACKENDS)
     ours_ms = (small.last_s - small.first_s) * 1e3 / further
