@@ -37,6 +37,7 @@ POINTER_TILES = (
 )
 # For scalar loads or scalar arithmetic, where a thread's addresses and operands compete for its registers.
 SMALL_TILES = ((16, 32, 64, 4, 3), (32, 32, 64, 4, 3), (64, 64, 32, 4, 3), (128, 64, 32, 4, 3), (128, 128, 32, 8, 3))
+IEEE_TILES = ((32, 64, 64, 4, 3), (64, 64, 64, 4, 3), (64, 128, 64, 4, 3), (128, 128, 64, 8, 3))
 
 
 def candidates(gemm: Gemm, card: Card) -> list[KernelConfig]:
@@ -78,6 +79,8 @@ def _tiled(gemm: Gemm, card: Card) -> Iterator[KernelConfig]:
             menu += [KernelConfig("many", *tile) for tile in TMA_TILES]
     if matrix_units and gemm.wide_loads:
         menu += [KernelConfig("few", *((*tile[:2], 64, tile[3], 2) if short else tile)) for tile in POINTER_TILES]
+    if gemm.ieee and gemm.m > 16 and card.gluon:
+        menu += [KernelConfig("scalar", *tile) for tile in IEEE_TILES]
     for config in menu or [KernelConfig("few", *tile) for tile in SMALL_TILES]:
         tiles, blocks = gemm.tiles(config.block_m, config.block_n), gemm.depth // config.block_k
         for split in {1, split_to_fill(tiles, card.sms, blocks)}:

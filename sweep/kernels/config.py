@@ -8,6 +8,7 @@ BLOCK_RANGES = {
     "vector": ((1, 16), (1, 64), (16, 8192)),
     "direct": ((8, 32), (16, 64), (32, 4096)),
     "few": ((1, 256), (8, 256), (16, 1024)),
+    "scalar": ((32, 256), (64, 256), (32, 32)),
     "many": ((8, 256), (16, 256), (16, 256)),
     "wide": ((8, 384), (8, 384), (64, 256)),
 }
@@ -94,6 +95,8 @@ class KernelConfig:
         if self.block_m * self.block_n * parts > registers * 32 * self.warps:
             tile = f"{self.block_m}×{self.block_n}"
             return f"a {tile} tile needs over {registers} registers a thread with {self.warps} warps"
+        if self.kernel == "scalar" and not (gemm.ieee and card.gluon and self.warps > 1 and self.stages > 1):
+            return "the 'scalar' kernel needs IEEE fp32, and 2 or more of both warps and stages"
         if self.kernel == "many" and gemm.mixed:
             return "the 'many' kernel needs A and B in the same format"
         if self.kernel == "many" and card.arch < 90:
@@ -170,7 +173,7 @@ class KernelConfig:
         pipeline = self._ring_bytes(gemm)
         if gemm.mixed:  # the matrix units read A's pieces from there
             pipeline += 8 * self.block_m * self.block_k
-        if self.kernel == "few":
+        if self.kernel in ("few", "scalar"):
             return pipeline
         if self.kernel == "wide":
             return pipeline + self.sides[0] * self.stored_width(gemm) * self._written_size(gemm)

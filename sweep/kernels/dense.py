@@ -12,6 +12,7 @@ from sweep.kernels.direct import direct
 from sweep.kernels.few_tokens import few_tokens
 from sweep.kernels.launch import Grid, Launch, Schedule, Tensors, pdl_options, tile_options, with_sum
 from sweep.kernels.many_tokens import many_tokens
+from sweep.kernels.scalar import scalar
 from sweep.kernels.scaled.launch import Side, through_ring
 from sweep.kernels.strides import dense_rows, describer, rows_aligned, strides_of, tma_stores
 from sweep.kernels.vector import vector
@@ -84,8 +85,17 @@ def _by_pointers(tensors: Tensors, gemm: Gemm, config: KernelConfig, _: Card) ->
     if config.kernel == "direct":
         # Told that it has the registers, the assembler starts all of a step's loads before its first product.
         return Launch(direct, grid.tiles, pointers, sizes, constants | {"maxnreg": 128})
-    constants |= {"SLICES": config.slices, "M_MULTIPLE": 8 if tensors.a.stride(-2) == 1 and m % 8 == 0 else 1}
-    return Launch(few_tokens, grid.tiles, pointers, (*sizes, grid.split), constants | _precision(gemm))
+    constants["M_MULTIPLE"] = 8 if tensors.a.stride(-2) == 1 and m % 8 == 0 else 1
+    if config.kernel == "scalar":
+        del constants["ONE_ROW"], constants["WHOLE_K"]
+        constants |= {
+            "STAGES": config.stages,
+            "A_K_MAJOR": tensors.a.stride(-1) == 1,
+            "B_K_MAJOR": tensors.b.stride(-2) == 1,
+        }
+        return Launch(scalar, grid.tiles, pointers, (*sizes, grid.split), constants)
+    constants |= {"SLICES": config.slices, **_precision(gemm)}
+    return Launch(few_tokens, grid.tiles, pointers, (*sizes, grid.split), constants)
 
 
 def _thin(tensors: Tensors, gemm: Gemm, config: KernelConfig, card: Card) -> Launch:

@@ -2,12 +2,13 @@
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
-from triton.experimental.gluon.language.nvidia.hopper import fence_async_shared, tma, warpgroup_mma_wait
+from triton.experimental.gluon.language.nvidia.hopper import async_copy, fence_async_shared, tma, warpgroup_mma_wait
 
 if hasattr(tma, "async_store"):
     copy_in, copy_out = tma.async_load, tma.async_store
 else:  # their names up to Triton 3.7
     copy_in, copy_out = tma.async_copy_global_to_shared, tma.async_copy_shared_to_global
+copy_words = getattr(async_copy, "async_load", None) or async_copy.async_copy_global_to_shared
 
 
 @gluon.jit

@@ -70,6 +70,8 @@ CASES = [
     (problem(150, 136, 328, batch=2, bias=True), ("wide", 128, 96, 64, 8, 3)),
     (problem(20, 136, 328, pdl=True), ("wide", 24, 64, 64, 4, 2, 2)),
     (problem(11, 40, 300, act="fp32", bias=True), ("direct", 8, 16, 128, 4, 1)),
+    (problem(70, 131, 133, "fp32", batch=2, bias=True), ("scalar", 64, 128, 32, 4, 3)),
+    (problem(40, 67, 290, "fp32", layout="tn", pdl=True), ("scalar", 32, 64, 32, 4, 3, 4)),
     (problem(11, 70, 1088, batch=2, bias=True, pdl=True), None),
     (problem(11, 70, 576, act="fp32", bias=True), ("thin", 8, 48, 256, 4, 3)),
     (problem(5, 40, 576, "fp16", act="fp32"), ("thin", 8, 16, 256, 4, 2, 2)),

@@ -28,8 +28,8 @@ SIZES = [
 
 def every_candidate(what):
     outcome = race(opened("cuda"), what, tuned=["triton"], method={"exhaustive": True}, triton=TritonBackend())
-    trials = outcome.trials[Contender("triton", True)]
-    assert trials
+    trials = outcome.trials.get(Contender("triton", True))
+    assert trials, outcome.results
     return [(what, trial.config, trial.verdict) for trial in trials if trial.verdict]
 
 
@@ -44,6 +44,7 @@ def every_candidate(what):
         ("tf32", None, "tn", True),
         ("fp32", None, "nt", True),
         ("fp32", None, "nn", False),
+        ("fp32", "bf16", "tt", False),
     ],
 )
 def test_every_candidate_is_right(dtype, out, layout, bias):
@@ -65,15 +66,16 @@ def test_every_candidate_is_right_with_fp32_activations(dtype, layout):
         problem(66_000, 16, 32_768, layout="tn"),
         problem(47_000, 47_000, 16),
         problem(8, 4096, 4096, batch=130),
+        problem(17, 66_000, 32_768, "fp32", layout="nn"),
     ],
-    ids=["B", "B along K", "A", "C", "batch"],
+    ids=["B", "B along K", "A", "C", "batch", "fp32"],
 )
 def test_offsets_past_2_to_the_31(what):
     assert not every_candidate(what)
 
 
 @pytest.mark.parametrize("k", [11_528, 65_536])
-@pytest.mark.parametrize("dtype", ["bf16", "tf32"])
+@pytest.mark.parametrize("dtype", ["bf16", "tf32", "fp32"])
 def test_long_sums_are_within_the_bounds(dtype, k):
     assert not every_candidate(problem(128, 128, k, dtype, "fp32"))
 

@@ -11,12 +11,10 @@ from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia.hopper import async_copy, mbarrier
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-from sweep.kernels.hopper import copy_in, following
+from sweep.kernels.hopper import copy_in, copy_words, following
 from sweep.kernels.scaled.experts import locate_expert
 from sweep.kernels.scaled.portable import at_rows
 from sweep.kernels.tiles import locate_corner
-
-copy_words = getattr(async_copy, "async_load", None) or async_copy.async_copy_global_to_shared  # up to Triton 3.7
 
 
 class Ring(NamedTuple):
