@@ -79,9 +79,10 @@ def _tiled(gemm: Gemm, card: Card) -> Iterator[KernelConfig]:
             menu += [KernelConfig("many", *tile) for tile in TMA_TILES]
     if matrix_units and gemm.wide_loads:
         menu += [KernelConfig("few", *((*tile[:2], 64, tile[3], 2) if short else tile)) for tile in POINTER_TILES]
+    menu = menu or [KernelConfig("few", *tile) for tile in SMALL_TILES]
     if gemm.ieee and gemm.m > 16 and card.gluon:
         menu += [KernelConfig("scalar", *tile) for tile in IEEE_TILES]
-    for config in menu or [KernelConfig("few", *tile) for tile in SMALL_TILES]:
+    for config in menu:
         tiles, blocks = gemm.tiles(config.block_m, config.block_n), gemm.depth // config.block_k
         for split in {1, split_to_fill(tiles, card.sms, blocks)}:
             yield dataclasses.replace(config, split_k=split)
