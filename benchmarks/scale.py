@@ -1,4 +1,4 @@
-"""Time and peak memory of planning, storing, resuming and summarising, at two sizes. Needs no GPU.
+"""Time and peak memory of planning, storing, resuming and every command that reads a run. Needs no GPU.
 
 python -m benchmarks.scale
 """
@@ -24,6 +24,14 @@ from sweep.store.rows import to_rows
 
 RIVALS = tuple(Contender(name, tuned) for name in ("torch", "triton") for tuned in (False, True))
 WORKER = WorkerInfo("Card", None, "here", None, 3000, {rival.backend: BackendInfo(True, "{}") for rival in RIVALS})
+COMMANDS = (
+    "report RUN",
+    "report RUN --format=markdown",
+    "report RUN --format=csv",
+    "report RUN --html",
+    "compare RUN RUN",
+    "export RUN",
+)
 
 
 def plan_of(rows: int) -> Plan:
@@ -64,7 +72,7 @@ def measure(name: str, *arguments: object, status: int = 0) -> None:
     process = subprocess.Popen([sys.executable, "-m", *map(str, arguments)], stdout=subprocess.DEVNULL)
     _, ended, usage = os.wait4(process.pid, 0)
     assert os.waitstatus_to_exitcode(ended) == status
-    print(f"{name:32} {time.perf_counter() - start:5.1f} s {usage.ru_maxrss / 1e3:6,.0f} MB")
+    print(f"{name:44} {time.perf_counter() - start:5.1f} s {usage.ru_maxrss / 1e3:6,.0f} MB")
 
 
 def up_to(count: int) -> str:
@@ -75,11 +83,14 @@ def main() -> None:
     plan = "sweep", "routine=bmm", "dry_run=true", "backend=[torch,triton]", f"tokens={up_to(100)}"
     measure("dry_run, 105,000 cases", *plan, f"batch={up_to(50)}")
     measure("refusing a plan past the limit", *plan, f"context={up_to(300)}", f"batch={up_to(300)}", status=1)
-    for rows in (250_000, 1_000_000):
+    for arguments in ("--help",), ("backends",), ("shapes", "shapes=deepseek_v3"):
+        measure(arguments[0], "sweep", *arguments)
+    for rows in (2_000, 250_000, 1_000_000):
         with tempfile.TemporaryDirectory() as out:
             for step in ("store", "resume"):
                 measure(f"{step}, {rows:,} rows", "benchmarks.scale", step, rows, out)
-            measure(f"report, {rows:,} rows", "sweep", "report", out)
+            for command in COMMANDS:
+                measure(f"{command}, {rows:,} rows", "sweep", *command.replace("RUN", out).split())
 
 
 if __name__ == "__main__":

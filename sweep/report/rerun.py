@@ -1,7 +1,9 @@
 """The command that runs one row again."""
 
+import functools
 import json
 import shlex
+import sys
 from typing import Any
 
 import pyarrow as pa
@@ -12,16 +14,23 @@ from sweep.job import Method
 from sweep.overrides import override
 from sweep.report.text import SHAPE, VARIANT, shape_of
 
-COLUMNS = list(dict.fromkeys([*VARIANT, *SHAPE, "backend", "autotune", "config", "versions", "method", "device_uuid"]))
+SETTINGS = [*VARIANT, "backend", "autotune", "config", "versions", "method", "device_uuid"]
+COLUMNS = list(dict.fromkeys([*SETTINGS, *SHAPE]))
 DEFAULTS = {"layout": "nt", "bias": False, "pdl": False, "fast_accum": False, "quantize_act": False}
 METHOD_KEYS = {"seed": "seed", "exhaustive": "tuning.exhaustive"}
 
 
-def command(row: dict[str, Any]) -> str:
+def commands(rows: pa.RecordBatch) -> list[str]:
+    settings = zip(*(rows[name].to_pylist() for name in SETTINGS), strict=True)
+    shapes = rows.select(SHAPE).to_pylist()
+    return [f"sweep mnk={shape_of(shape)} {_keys(each)}" for shape, each in zip(shapes, settings, strict=True)]
+
+
+@functools.lru_cache(4096)
+def _keys(settings: tuple) -> str:
     """A config that a search or a grid chose is pinned, unless it has values that `configs` cannot give."""
-    keys = {"routine": row["op"], "mnk": shape_of(row)} | {
-        name: row[name] for name in ("dtype", "act_dtype", "out_dtype")
-    }
+    row: dict[str, Any] = dict(zip(SETTINGS, settings, strict=True))
+    keys = {"routine": row["op"]} | {name: row[name] for name in ("dtype", "act_dtype", "out_dtype")}
     keys |= {name: row[name] for name, usual in DEFAULTS.items() if row[name] != usual}
     keys |= {name: row[name] for name in ("routing", "top_k") if row[name]}
     if row["dtype"] not in WIDE:
@@ -35,9 +44,9 @@ def command(row: dict[str, Any]) -> str:
         if value != getattr(Method, name):
             keys[METHOD_KEYS.get(name, f"timing.{name}")] = value
     keys["device"] = "cuda" if row["device_uuid"] else "cpu"
-    return shlex.join(["sweep", *(override(*each) for each in keys.items())])
+    return printable(shlex.join(override(*each) for each in keys.items()))
 
 
 def print_rows(rows: pa.Table) -> None:
     for batch in rows.to_batches(4096):
-        print(*(printable(command(row)) for row in batch.to_pylist()), sep="\n", end="\n" * (len(batch) > 0))
+        sys.stdout.writelines(f"{each}\n" for each in commands(batch))

@@ -1,11 +1,10 @@
 """A run as CSV: every row, with how it stands in its race."""
 
-import csv
 import sys
 from collections.abc import Iterable
-from typing import Any
 
 import pyarrow as pa
+from pyarrow import csv
 
 from sweep.errors import printable
 from sweep.report import rank, rerun
@@ -15,6 +14,7 @@ SHOWN = ["device", "model", "tp", "label", "calls", "tokens", *VARIANT, "batch",
 SHOWN += ["status", "reason", "time_us", "time_lo_us", "time_hi_us", "tflops", "gbps", "roofline", "error_ratio"]
 SHOWN += ["quant_error", "timer", "cache", "load", "config"]
 COLUMNS = list(dict.fromkeys([*SHOWN, *rank.COLUMNS, *rerun.COLUMNS]))
+ADDED = pa.schema({"outcome": pa.string(), "over_best": pa.float64(), "command": pa.string()})
 
 
 def outcomes(standings: Iterable[rank.Standing]) -> dict[int, tuple[str, float]]:
@@ -26,18 +26,22 @@ def outcomes(standings: Iterable[rank.Standing]) -> dict[int, tuple[str, float]]
     }
 
 
-def _cell(value: Any) -> Any:
+def _as_text(column: pa.Array) -> pa.Array:
     """A spreadsheet would run text that starts like a formula."""
-    if not isinstance(value, str):
-        return value
-    return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + printable(value)
+    if column.type != pa.string():
+        return column
+    encoded = column.dictionary_encode()
+    texts = encoded.dictionary.to_pylist()
+    safe = ["'" * text.lstrip().startswith(("=", "+", "-", "@")) + printable(text) for text in texts]
+    return pa.array(safe, pa.string()).take(encoded.indices)
 
 
 def print_rows(rows: pa.Table) -> None:
-    writer, standing = csv.writer(sys.stdout, lineterminator="\n"), outcomes(rank.rank(rows))
-    writer.writerow([*SHOWN, "outcome", "over_best", "command"])
-    each_row = (row for batch in rows.drop_columns("samples_us").to_batches(4096) for row in batch.to_pylist())
-    for index, row in enumerate(each_row):
-        writer.writerow(
-            [*(_cell(row[name]) for name in SHOWN), *standing.get(index, ("", "")), _cell(rerun.command(row))]
-        )
+    standing, start = outcomes(rank.rank(rows)), 0
+    with csv.CSVWriter(sys.stdout.buffer, pa.schema([*rows.select(SHOWN).schema, *ADDED])) as writer:
+        for batch in rows.to_batches(16384):
+            places = [standing.get(index, (None, None)) for index in range(start, start + len(batch))]
+            added = [each[0] for each in places], [each[1] for each in places], rerun.commands(batch)
+            columns = [*(_as_text(batch[name]) for name in SHOWN), *map(pa.array, added, ADDED.types)]
+            writer.write_batch(pa.record_batch(columns, [*SHOWN, *ADDED.names]))
+            start += len(batch)
