@@ -120,7 +120,7 @@ def test_an_infinite_fp32_activation_stays_infinite(weights, k):
 
 
 @pytest.mark.skipif(not shutil.which("compute-sanitizer"), reason="no compute-sanitizer")
-# In 'wide' and 'thin', racecheck objects to the byte by which Triton's own code gives each warp its role.
+# Where warps have roles, racecheck objects to the byte by which Triton's own code hands them out.
 @pytest.mark.parametrize(("tool", "left_out"), [("memcheck", []), ("racecheck", ["wide", "thin"])])
 def test_the_sanitizer_finds_nothing_on_ragged_sizes(tool, left_out):
     command = [

@@ -12,7 +12,7 @@ from sweep.kernels.scaled.config import Geometry, ScaledGemm, broken_rule
 CLOCKS_PER_US = 1750
 BYTES_PER_US = 3.1e6
 THIN = (16, 32, 48, 64, 112)  # widths
-UNHIDDEN_US = 0.8  # under pdl, for which FP4's unpacking stands still if a program must wait for another to leave
+UNHIDDEN_US = 0.8  # under pdl, how long FP4's unpacking stands still if a program must wait for another to leave
 DOUBT = 1.15  # how far off the estimate can be
 
 

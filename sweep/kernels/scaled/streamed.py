@@ -1,4 +1,4 @@
-"""Hopper's kernel for quantised and grouped products, in Gluon: it sets up the ring, and gives each warp its part."""
+"""Hopper's 'thin' and 'broad' kernels, in Gluon: this sets up the ring, and gives each warp its part."""
 
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
