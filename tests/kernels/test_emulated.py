@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from sweep.backends import triton_matmul
-from sweep.kernels import KernelConfig, call, dense, preshuffle, quantize, scaled_matmul
+from sweep.kernels import KernelConfig, call, dense, matmul, preshuffle, quantize, scaled_matmul
 from sweep.kernels.config import HOPPER_SHARED_BYTES, Card
 from sweep.kernels.scaled import call as scaled_call
 from sweep.kernels.scaled import elements
@@ -92,3 +92,13 @@ def test_rows_that_end_within_16_bytes_are_not_stored_by_tma():
     config = KernelConfig("broad", 32, 64, 64, 4, 2, 2)
     scaled_matmul(a, preshuffle(quantize(b, "mxfp4", weight=True)), out=wider[:, :67], config=config)
     assert wider.tolist() == [[256] * 67 + [0] * 5] * 20
+
+
+@pytest.mark.usefixtures("verdict")
+def test_thin_takes_shared_weights_and_views():
+    torch.manual_seed(0)
+    a, b = (torch.randint(-4, 4, size).bfloat16() for size in ((4, 3, 1152), (2, 40, 1152)))
+    a, b, wider = a[..., 64:1088], b[..., :1024].mT, torch.zeros(4, 3, 43)
+    matmul(a, b, out=wider[..., 1:41], config=KernelConfig("thin", 8, 32, 256, 4, 3))
+    expected = a.double() @ b.double().repeat_interleave(2, 0)
+    assert torch.equal(wider, torch.nn.functional.pad(expected, (1, 2)).float())

@@ -112,9 +112,8 @@ class Geometry(NamedTuple):
     def sum_registers(self) -> int:
         config = self.config
         if not self.groups:
-            return config.block_m * config.block_n // 32 + config.block_m * self.gemm.chunk // 64 * (
-                1 + self.gemm.mixed
-            )
+            tokens = config.block_m * self.gemm.chunk // 64 * (1 + self.gemm.mixed)
+            return config.block_m * config.block_n // 32 + tokens
         partial = (config.block_m if self.swapped else config.block_n) // 2 * self.gemm.promotes
         return config.block_m * config.block_n // (32 * config.warps) + partial
 
