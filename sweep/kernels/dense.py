@@ -99,8 +99,10 @@ def _by_pointers(tensors: Tensors, gemm: Gemm, config: KernelConfig, _: Card) ->
 
 
 def _thin(tensors: Tensors, gemm: Gemm, config: KernelConfig, card: Card) -> Launch:
-    sides = tensors._replace(a=Side(tensors.a), b=Side(tensors.b))
-    return through_ring(sides, thin.as_scaled(gemm, card), config, card)
+    def sides(t: Tensors) -> Tensors:
+        return Tensors(Side(t.a), Side(t.b), *t[2:])
+
+    return through_ring(sides(tensors), thin.as_scaled(gemm, card), config, card).converting(sides)
 
 
 def _tma_sizes(a: Tensor, gemm: Gemm, config: KernelConfig, grid: Grid) -> tuple:

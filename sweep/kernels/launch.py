@@ -1,5 +1,6 @@
 """What the launch of every product shares: its tiles, its arguments, and the second kernel of a split K."""
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -57,6 +58,12 @@ class Launch:
 
     def arguments(self, tensors: Tensors) -> tuple:
         return self._bind(tensors) + self._fixed
+
+    def converting(self, convert: Callable[[Tensors], Tensors]) -> "Launch":
+        """The same launch, for a caller whose tensors are in another form."""
+        launch = copy.copy(self)
+        launch._bind = lambda tensors: self._bind(convert(tensors))
+        return launch
 
     def compile(self, tensors: Tensors) -> Any:
         return self.kernel.warmup(*self.arguments(tensors), grid=(1,), **self._options)

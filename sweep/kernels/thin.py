@@ -1,6 +1,5 @@
 """16-bit weights through the 'thin' kernel, which was made for quantised ones: its rules, and when it suits."""
 
-import dataclasses
 from collections.abc import Iterator
 
 from sweep.kernels.config import Card, Gemm, KernelConfig
@@ -30,7 +29,7 @@ def leads(gemm: Gemm, card: Card) -> bool:
 def configs(gemm: Gemm, card: Card) -> Iterator[KernelConfig]:
     """Best guess first: the width that leaves the busiest SM the fewest rows."""
     narrow = gemm.tiles(16, 32) <= card.sms
-    if gemm.m > (64 if narrow else 32) or gemm.k < 1024:
+    if gemm.size != 2 or gemm.m > (64 if narrow else 32) or gemm.k < 1024:
         return
     rows = 8 if gemm.m <= 8 else 16 if gemm.m <= 16 or narrow else 32
     for width in sorted(WIDTHS, key=lambda width: -(-gemm.tiles(rows, width) // card.sms) * width):
@@ -39,5 +38,5 @@ def configs(gemm: Gemm, card: Card) -> Iterator[KernelConfig]:
         most = 8 if gemm.pdl else 3 if gemm.mixed and gemm.tiles(rows, width) <= card.sms else 4
         warps = 8 if width == 16 or gemm.m > rows else 4
         config = KernelConfig("thin", rows, width, 64 * warps, warps, most)
-        shorter = (dataclasses.replace(config, stages=stages) for stages in range(most, 2, -1))
-        yield from [each for each in shorter if not broken_rule(each, gemm, card)][:1]
+        if fitted := scaled.shortened(config, as_scaled(gemm, card), card, 1):
+            yield fitted

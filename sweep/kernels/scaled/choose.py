@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from sweep.kernels.choose import MOST_CANDIDATES, soft_max
 from sweep.kernels.choose_streaming import split_to_fill
 from sweep.kernels.config import MOST_STAGES, Card, KernelConfig
-from sweep.kernels.scaled.config import Geometry, ScaledGemm, broken_rule
+from sweep.kernels.scaled.config import Geometry, ScaledGemm, shortened
 
 CLOCKS_PER_US = 1750
 BYTES_PER_US = 3.1e6
@@ -18,7 +18,7 @@ DOUBT = 1.15  # how far off the estimate can be
 
 def candidates(gemm: ScaledGemm, card: Card) -> list[KernelConfig]:
     if not gemm.streams:
-        fitted = [_shortened(config, gemm, card, 1) for config in _portable(gemm, card)]
+        fitted = [shortened(config, gemm, card, 1) for config in _portable(gemm, card)]
         return list(dict.fromkeys(filter(None, fitted)))
     rings = [Geometry(config, gemm) for config in dict.fromkeys(filter(None, _streamed(gemm, card)))]
     estimates = {ring.config: _estimate_us(ring, card) for ring in rings}
@@ -42,15 +42,6 @@ def _vectors(gemm: ScaledGemm) -> list[KernelConfig]:
 def _family(config: KernelConfig, gemm: ScaledGemm) -> tuple:
     """Each one's best is tried, since the estimate errs most between them. Which width fits depends on routing."""
     return config.kernel, config.block_m, gemm.experts and config.block_n
-
-
-def _shortened(config: KernelConfig, gemm: ScaledGemm, card: Card, resident: int) -> KernelConfig | None:
-    """With as many stages as leave room for so many programs on an SM."""
-    for stages in range(config.stages, 2 if config.kernel == "thin" else 1, -1):  # 'thin' starves on two
-        config = dataclasses.replace(config, stages=stages)
-        if Geometry(config, gemm).resident(card) >= resident and not broken_rule(config, gemm, card):
-            return config
-    return None
 
 
 def _fitting_rows(gemm: ScaledGemm) -> int:
@@ -84,7 +75,7 @@ def _streamed(gemm: ScaledGemm, card: Card) -> Iterator[KernelConfig | None]:
             most = min(8, resident * card.sms // tiles, gemm.k // (2 * config.block_k))
             for split in {1, max(1, most if config.kernel == "broad" and not gemm.experts else 1)}:
                 for stages in (MOST_STAGES, 3) if short and resident == 2 else (MOST_STAGES,):
-                    yield _shortened(dataclasses.replace(config, split_k=split, stages=stages), gemm, card, resident)
+                    yield shortened(dataclasses.replace(config, split_k=split, stages=stages), gemm, card, resident)
 
 
 def _step_clocks(ring: Geometry, sharing: int) -> float:

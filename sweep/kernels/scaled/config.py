@@ -1,5 +1,6 @@
 """The rules that a config must keep in a quantised or grouped product."""
 
+import dataclasses
 from typing import NamedTuple
 
 from sweep.kernels.config import Card, KernelConfig
@@ -169,6 +170,15 @@ def broken_rule(config: KernelConfig, gemm: ScaledGemm, card: Card) -> str | Non
         return f"a {config.block_m}×{config.block_n} tile needs too many registers with {config.warps} warps"
     if needed > card.shared_bytes:
         return f"needs {needed} bytes of shared memory, and the card has {card.shared_bytes}"
+    return None
+
+
+def shortened(config: KernelConfig, gemm: ScaledGemm, card: Card, resident: int) -> KernelConfig | None:
+    """With as many stages as leave room for so many programs on an SM."""
+    for stages in range(config.stages, 2 if config.kernel == "thin" else 1, -1):  # 'thin' starves on two
+        config = dataclasses.replace(config, stages=stages)
+        if Geometry(config, gemm).resident(card) >= resident and not broken_rule(config, gemm, card):
+            return config
     return None
 
 

@@ -68,7 +68,6 @@ def describe(a: Side, b: Side, out: Tensor, pdl: bool, fast_accum: bool, card: C
         pdl=pdl,
         fast_accum=fast_accum,
         experts=0 if a.offsets is None else len(a.offsets),
-        mixed=a.data.dtype == torch.float32,
     )
 
 
@@ -108,8 +107,7 @@ def _constants(gemm: ScaledGemm) -> dict[str, Any]:
 
 
 def _pointers(t: Tensors) -> tuple:
-    a, b = (Side(x) if isinstance(x, Tensor) else x for x in t[:2])  # `matmul` gives plain tensors
-    return *a[:3], *b[:3], t.fused_bias, t.target, a.offsets
+    return *t.a[:3], *t.b[:3], t.fused_bias, t.target, t.a.offsets
 
 
 def _portable(tensors: Tensors, gemm: ScaledGemm, config: KernelConfig, _: Card) -> Launch:
