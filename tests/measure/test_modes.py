@@ -30,6 +30,7 @@ def test_sustained_load_runs_each_contender_before_its_sample(device, monkeypatc
     seen, warm_ups, run_for = [], [], WallTimer.run_for
 
     def spy(timer, seconds):
+        assert seconds == arena.SUSTAIN_S
         before = len(seen)
         run_for(timer, seconds)
         warm_ups.append(len(seen) - before)

@@ -71,7 +71,7 @@ def test_of_several_runs_the_latest_row_counts_and_filters_apply(cli):
     old = saved("old", made_up(problem(1), {"torch": steady(7)}), made_up(problem(2), {"torch": steady(8)}))
     new = saved("new", made_up(problem(1), {"torch": steady(9), "triton": steady(3)}))
     rows = list(csv.DictReader(io.StringIO(cli("report", new, old, "--format=csv", "--where", "backend=torch")[1])))
-    assert sorted((row["m"], float(row["time_us"])) for row in rows) == [("1", 9), ("2", 8)]
+    assert sorted((row["m"], row["time_us"]) for row in rows) == [("1", "9"), ("2", "8")]
     assert "1 row (1 ok)" in cli("report", old, new, "--where=m=2..16")[1]
     for condition, words in (("bakend=x", "Did you mean 'backend'"), ("m=x", "is a number"), ("m=5", "There is: 1, 2")):
         status, _, err = cli("report", old, "--where", condition)
