@@ -1,4 +1,4 @@
-"""Time and peak memory of planning, storing, resuming and every command that reads a run. Needs no GPU.
+"""Time and peak memory of planning, storing, resuming, reporting, comparing and exporting. Needs no GPU.
 
 python -m benchmarks.scale
 """
