@@ -6,6 +6,7 @@ killed is replaced at once. multiprocessing's own fork server serves only its de
 
 import contextlib
 import ctypes
+import gc
 import os
 import pickle
 import pkgutil
@@ -101,10 +102,13 @@ def _same_user(line: socket.socket) -> bool:
 def serve(parent: int, listener_fd: int, prepare: str) -> NoReturn:
     die_with(parent)
     server, listener, failure = os.getpid(), socket.socket(fileno=listener_fd), ""
+    gc.disable()
     try:
         pkgutil.resolve_name(prepare)()
     except Exception:
         failure = traceback.format_exc()  # for each process to report, since nobody listens here
+    gc.freeze()  # or each fork's collector would walk through torch's modules, and so copy their pages
+    gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
         with listener.accept()[0] as line:
