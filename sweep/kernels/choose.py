@@ -37,7 +37,7 @@ POINTER_TILES = (
 )
 # For scalar loads or scalar arithmetic, where a thread's addresses and operands compete for its registers.
 SMALL_TILES = ((16, 32, 64, 4, 3), (32, 32, 64, 4, 3), (64, 64, 32, 4, 3), (128, 64, 32, 4, 3), (128, 128, 32, 8, 3))
-IEEE_TILES = ((32, 64, 64, 4, 3), (64, 64, 64, 4, 3), (64, 128, 64, 4, 3), (128, 128, 64, 8, 3))
+IEEE_TILES = ((32, 64, 64, 4, 3), (64, 64, 64, 4, 2), (64, 128, 64, 4, 3), (128, 128, 64, 8, 2))
 
 
 def candidates(gemm: Gemm, card: Card) -> list[KernelConfig]:
@@ -84,7 +84,9 @@ def _tiled(gemm: Gemm, card: Card) -> Iterator[KernelConfig]:
         menu += [KernelConfig("scalar", *tile) for tile in IEEE_TILES]
     for config in menu:
         tiles, blocks = gemm.tiles(config.block_m, config.block_n), gemm.depth // config.block_k
-        for split in {1, split_to_fill(tiles, card.sms, blocks)}:
+        # Beside scalar arithmetic, adding the parts costs so little that it pays to even out several waves.
+        waves = (1, 2, 4) if config.kernel == "scalar" else (1,)
+        for split in {1, *(split_to_fill(tiles, each * card.sms, blocks) for each in waves)}:
             yield dataclasses.replace(config, split_k=split)
 
 
@@ -113,6 +115,8 @@ def _estimate_us(config: KernelConfig, gemm: Gemm, card: Card) -> float:
     storing = 0.25 / config.resident(gemm, card) + block_m * block_n / 20e3
     tile = (soft_max(arithmetic, reading, 8) + storing) * (1.3 if config.kernel == "few" else 1)
     waves = gemm.tiles(block_m, block_n) * split / card.sms
+    if config.kernel == "scalar":  # it takes eight warps to keep an SM busy
+        waves = max(waves, 8 / config.warps)
     waves = 0.83 * math.ceil(waves) + 0.17 * waves  # the tiles of a last, partial wave run faster
     from_dram = gemm.batch * (gemm.k * gemm.n + gemm.m * (gemm.k + gemm.n)) * gemm.size / 3.1e6
     adding = 1.7 + 8 * gemm.batch * gemm.m * gemm.n * split / 2.2e6 if split > 1 else 0

@@ -74,9 +74,9 @@ def scalar(
 ) -> None:
     SUMS: gl.constexpr = gl.BlockedLayout([4, 4], [4, 8], [gl.num_warps() // 2, 2], [1, 0])
     entry, plane, row, column = locate(gl.program_id(0), tiles_m, tiles_n, inverses, False)
-    entry, row, column = entry.to(gl.int64), row * BLOCK_M, column * BLOCK_N
-    first = (plane - entry.to(gl.int32) * split) * steps * BLOCK_K
+    first = (plane - entry * split) * steps * BLOCK_K
     end = gl.minimum(k - first, steps * BLOCK_K) + first
+    entry, row, column = entry.to(gl.int64), row * BLOCK_M, column * BLOCK_N
     a, b, m = a + entry * a_strides[0], b + entry * b_strides[0], m // M_MULTIPLE * M_MULTIPLE
     sides = (
         _side(a, (a_strides[1], a_strides[2]), row, m, [STAGES, BLOCK_M, BLOCK_K], A_K_MAJOR),

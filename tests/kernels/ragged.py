@@ -20,7 +20,7 @@ TMA = [
     KernelConfig("wide", 16, 64, 64, 4, 3, split_k=3),
     KernelConfig("wide", 128, 160, 64, 8, 3),
 ]
-SCALAR = [KernelConfig("scalar", 64, 128, 32, 4, 3, split_k=2)]
+SCALAR = [KernelConfig("scalar", 64, 128, 32, 4, 3, split_k=2), KernelConfig("scalar", 128, 128, 32, 8, 2)]
 CASES = [
     ((21, 67, 517), torch.bfloat16, ANY_SIZE),
     ((131, 200, 336), torch.bfloat16, ANY_SIZE + TMA),
