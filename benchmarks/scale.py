@@ -29,6 +29,8 @@ COMMANDS = (
     "report RUN --format=markdown",
     "report RUN --format=csv",
     "report RUN --html",
+    "report RUN --commands",
+    "trials RUN 7x64x64",
     "compare RUN RUN",
     "export RUN",
 )
