@@ -85,8 +85,8 @@ def _tiled(gemm: Gemm, card: Card) -> Iterator[KernelConfig]:
     for config in menu:
         tiles, blocks = gemm.tiles(config.block_m, config.block_n), gemm.depth // config.block_k
         # Beside scalar arithmetic, adding the parts costs so little that it pays to even out several waves.
-        waves = (1, 2, 4) if config.kernel == "scalar" else (1,)
-        for split in {1, *(split_to_fill(tiles, each * card.sms, blocks) for each in waves)}:
+        fills = (1, 2, 4) if config.kernel == "scalar" else (1,)
+        for split in {1, *(split_to_fill(tiles, each * card.sms, blocks) for each in fills)}:
             yield dataclasses.replace(config, split_k=split)
 
 
